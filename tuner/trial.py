@@ -1,0 +1,62 @@
+"""The record of one evaluation, and what an objective may give back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+State = Literal["running", "complete", "failed", "pruned"]
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What an objective gave: the value to optimise, other metrics, and the value's error."""
+
+    value: float
+    metrics: dict[str, float] = field(default_factory=dict)
+    stderr: float | None = None
+
+
+@dataclass
+class Trial:
+    """One setting and what came of it. Values are as the objective gave them, never negated.
+
+    Attributes:
+        number: Its place in the study, from 0.
+        params: The active parameters, as plain values.
+        value: Finite when complete, the last intermediate value when pruned, else None.
+        metrics: Whatever else the objective measured.
+        stderr: The standard error of `value`, where the objective gave one.
+        origin: How the setting was proposed, such as "default", "sobol" or "added".
+        carry: JSON that the sampler wants back with the history.
+        error: Why it failed.
+        intermediate: The values reported on the way, one a step.
+        share: The part of a full evaluation it had. Below 1 it is a cheap look, never the best.
+        started: When it was asked for, in seconds since the epoch.
+        finished: When its outcome was told.
+    """
+
+    number: int
+    params: Params
+    state: State = "running"
+    value: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    stderr: float | None = None
+    origin: str = "added"
+    carry: Any = field(default=None, repr=False)
+    error: str | None = None
+    intermediate: list[float] = field(default_factory=list, repr=False)
+    share: float = 1.0
+    started: float = field(default=0.0, repr=False)
+    finished: float | None = field(default=None, repr=False)
+
+    @property
+    def duration(self) -> float | None:
+        """Seconds from being asked for to being told."""
+        return None if self.finished is None else self.finished - self.started
+
+    @property
+    def scored(self) -> bool:
+        """Whether it is a complete, full evaluation, and so could be the best."""
+        return self.state == "complete" and self.share == 1
