@@ -1,0 +1,70 @@
+"""What every sampler does."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tuner.samplers.goal import Goal
+from tuner.space import Space
+from tuner.trial import Params, Trial
+
+
+class Proposal(NamedTuple):
+    """A setting to try, how it was found, and JSON that the sampler wants back on its trial."""
+
+    params: Params
+    origin: str
+    carry: Any = None
+
+
+class Recommendation(NamedTuple):
+    """The trial to use, and the value to expect of its setting, in the objective's units.
+
+    `estimated` is true under noise, where `value` comes from the model and is not the trial's
+    own, luckier, draw.
+    """
+
+    trial: Trial
+    value: float
+    stderr: float | None = None
+    estimated: bool = False
+
+
+class Sampler(ABC):
+    """Chooses settings. Each method is a function of its arguments alone."""
+
+    @property
+    def name(self) -> str:
+        """What tells this sampler from others in a study's fingerprint."""
+        return type(self).__name__
+
+    @abstractmethod
+    def suggest(
+        self,
+        space: Space,
+        goal: Goal,
+        trials: Sequence[Trial],
+        count: int,
+        seed: int,
+        prior: Sequence[Trial] = (),
+    ) -> list[Proposal]:
+        """`count` settings to try; fewer only if the space holds no more.
+
+        Running trials are pending. `prior` holds trials of other studies on the same space.
+        """
+
+    def recommend(self, space: Space, goal: Goal, trials: Sequence[Trial]) -> Recommendation | None:
+        """The best scored trial, or None if there is none.
+
+        If no trial keeps the limits it is the one that comes nearest: see `Goal.feasible`.
+        """
+        best = min((trial for trial in trials if trial.scored), key=goal.rank, default=None)
+        if best is None or best.value is None:
+            return None
+        return Recommendation(best, best.value, best.stderr)
+
+    def converged(self, space: Space, goal: Goal, trials: Sequence[Trial]) -> bool:
+        """Whether further trials are expected to gain nothing. Only a model can tell."""
+        return False

@@ -1,0 +1,6 @@
+"""Search spaces: the parameters of a study, their ranges, and when each is active."""
+
+from tuner.space.parameters import Choice, Int, Parameter, Range, Real
+from tuner.space.space import Space
+
+__all__ = ["Choice", "Int", "Parameter", "Range", "Real", "Space"]

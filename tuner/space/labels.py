@@ -1,0 +1,40 @@
+"""How any object that is an option or a constant reads in a journal or in MLflow."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Set
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+MAX_DEPTH = 50
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python one; anything else as it is."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def label(value: Any, depth: int = 0) -> Any:
+    """JSON for `value` that is the same in every process."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"a value is nested more than {MAX_DEPTH} deep. Flatten it.")
+    value = plain(value)
+    if isinstance(value, Enum):
+        return value.name
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): label(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [label(item, depth + 1) for item in value]
+    if isinstance(value, Set):
+        return sorted((label(item, depth + 1) for item in value), key=str)
+    name = getattr(value, "__name__", None)
+    return name if isinstance(name, str) else _ADDRESS.sub("", repr(value))

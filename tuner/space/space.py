@@ -1,0 +1,283 @@
+"""A validated set of parameters, and the passage between settings and rows of codes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from difflib import get_close_matches
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import InputError
+from tuner.space.conditions import Clause, resolve
+from tuner.space.labels import MAX_DEPTH, label
+from tuner.space.parameters import Array, Choice, Parameter
+from tuner.trial import Params
+
+MAX_PARAMETERS = 1_000
+MAX_BRANCHES = 10_000
+
+
+class Space:
+    """The parameters of a study.
+
+    A setting is a dict of the active parameters' values. Samplers see it as a row of codes,
+    one for each of `names`, with NaN where a parameter is inactive.
+
+    Attributes:
+        parameters: Each by name, as declared. A constant is a choice of one option.
+        names: The order of the codes, in which parents come before their dependants.
+        conditions: For each name, the clauses of which any one makes it active.
+        notes: What the user should hear before the first trial.
+    """
+
+    def __init__(self, declared: Mapping[str, Any]) -> None:
+        if len(declared) > MAX_PARAMETERS:
+            raise InputError(
+                f"The space has {len(declared):,} parameters, and the limit is "
+                f"{MAX_PARAMETERS:,}. Fix those that matter least inside the objective."
+            )
+        self.parameters = {name: _parameter(name, given) for name, given in declared.items()}
+        self.conditions: dict[str, list[Clause]] = {}
+        for name, parameter in self.parameters.items():
+            with blaming(name):
+                self.conditions[name] = resolve(parameter, self.parameters)
+        self.names = _parents_first(self.conditions)
+        self.notes: list[str] = []
+
+    @staticmethod
+    def of(space: Any) -> Space:
+        """The space for a dict of parameters and constants, or for a hyperopt space."""
+        if isinstance(space, Space):
+            return space
+        if _holds(space, lambda item: type(item).__module__.startswith("hyperopt.")):
+            from tuner.hyperopt_bridge.space import HyperoptSpace
+
+            return HyperoptSpace(space)
+        if not isinstance(space, Mapping):
+            raise InputError(
+                f"The space is a {type(space).__name__}. Give a dict from names to parameters, "
+                'such as {"x": tuner.Real(0, 1)}, or a hyperopt space.'
+            )
+        return Space(space)
+
+    def defaults(self) -> Params:
+        """The setting to try first, or {} if no parameter was given a default."""
+        given = any(parameter.default is not None for parameter in self.parameters.values())
+        return self.complete({}) if given else {}
+
+    def complete(self, partial: Mapping[str, Any]) -> Params:
+        """The active part of `partial`, with each other active parameter at its usual value."""
+        return self.walk(lambda name, p: p.check(partial[name]) if name in partial else p.usual())
+
+    def check(self, params: Mapping[str, Any]) -> Params:
+        """`params` as a setting of this space, in proper types; also the inverse of `to_json`.
+
+        Constants may be left out. Values of inactive parameters are dropped.
+        """
+        if not isinstance(params, Mapping):
+            raise InputError(f"A setting is a dict from names to values, not {params!r}.")
+        for name in params:
+            if name not in self.parameters:
+                near = get_close_matches(str(name), self.names, n=1)
+                remedy = f"Did you mean {near[0]!r}?" if near else "Remove it."
+                raise InputError(f"The space has no parameter {name!r}. {remedy}")
+
+        def given(name: str, parameter: Parameter) -> Any:
+            if name in params:
+                return parameter.check(params[name])
+            if parameter.size != 1:
+                raise ValueError("the setting has no value for it. Add one.")
+            return parameter.usual()
+
+        return self.walk(given)
+
+    def to_json(self, params: Mapping[str, Any]) -> Params:
+        """The setting with each option as its label, for journals and MLflow."""
+        return {name: self._shown(name, value) for name, value in params.items()}
+
+    def argument(self, params: Params) -> Any:
+        """What the objective is called with: a copy, so that it cannot edit the record."""
+        return dict(params)
+
+    def describe(self) -> dict[str, Any]:
+        """JSON that changes whenever the space does."""
+        described = {}
+        for name, parameter in self.parameters.items():
+            entry = described[name] = parameter.describe()
+            if parameter.default is not None:
+                entry["default"] = self._shown(name, parameter.usual())
+            if self.conditions[name] != [{}]:
+                entry["when"] = [self._shown_clause(clause) for clause in self.conditions[name]]
+        return described
+
+    @cached_property
+    def size(self) -> int | None:
+        """The number of settings; None if a real range is searched or branches are too many."""
+        if any(parameter.size is None for parameter in self.parameters.values()):
+            return None
+        branches = list(islice(self._branches(), MAX_BRANCHES + 1))
+        if len(branches) > MAX_BRANCHES:
+            return None
+        return sum(
+            math.prod(self.parameters[name].size or 1 for name in free) for _, free in branches
+        )
+
+    def grid(self) -> Iterator[Params]:
+        """Every setting of a space that has a `size`."""
+        for fixed, free in self._branches():
+            for values in product(*(self.parameters[name].values() for name in free)):
+                yield self.complete({**fixed, **dict(zip(free, values, strict=True))})
+
+    def encode(self, params: Mapping[str, Any]) -> Array:
+        """The (d,) codes of a setting."""
+        codes = [
+            self.parameters[name].encode(params[name]) if name in params else math.nan
+            for name in self.names
+        ]
+        return np.array(codes, dtype=np.float64)
+
+    def decode(self, codes: Array) -> Params:
+        """The setting for (d,) codes."""
+        by_name = dict(zip(self.names, codes.tolist(), strict=True))
+        return {
+            name: parameter.decode(by_name[name])
+            for name, parameter in self.parameters.items()
+            if not math.isnan(by_name[name])
+        }
+
+    def draw(self, uniform: Array) -> Array:
+        """The (m, d) codes of the settings that (m, d) draws in [0, 1] stand for."""
+        codes = np.empty_like(uniform)
+        for column, name in enumerate(self.names):
+            codes[:, column] = self.parameters[name].draw(uniform[:, column])
+        return self.mask(codes)
+
+    def mask(self, codes: Array) -> Array:
+        """Set the inactive entries of (m, d) codes to NaN, in place."""
+        columns = dict(zip(self.names, codes.T, strict=True))
+        for name in self.names:
+            if self.conditions[name] == [{}]:
+                continue
+            active = np.zeros(len(codes), dtype=bool)
+            for clause in self.conditions[name]:
+                holds = np.ones(len(codes), dtype=bool)
+                for parent, wanted in clause.items():
+                    holds &= (columns[parent][:, None] == list(wanted)).any(axis=1)
+                active |= holds
+            columns[name][~active] = np.nan
+        return codes
+
+    @cached_property
+    def parents(self) -> frozenset[str]:
+        """The parameters that some condition names."""
+        return frozenset(p for clauses in self.conditions.values() for c in clauses for p in c)
+
+    def _active(self, name: str, codes: Mapping[str, float]) -> bool:
+        return any(
+            all(codes.get(parent) in wanted for parent, wanted in clause.items())
+            for clause in self.conditions[name]
+        )
+
+    def walk(self, value_of: Callable[[str, Parameter], Any]) -> Params:
+        """Build a setting, asking for the value of each parameter that turns out active."""
+        values, codes = {}, dict[str, float]()
+        for name in self.names:
+            if self._active(name, codes):
+                with blaming(name):
+                    values[name] = value_of(name, self.parameters[name])
+                if name in self.parents:
+                    codes[name] = self.parameters[name].encode(values[name])
+        return {name: values[name] for name in self.parameters if name in values}
+
+    def _branches(self) -> Iterator[tuple[Params, list[str]]]:
+        """Each assignment of the parents, with the other parameters that it leaves active."""
+        parents = [name for name in self.names if name in self.parents]
+        stack: list[Iterator[tuple[int, Params]]] = [iter([(0, {})])]
+        while stack:
+            depth, fixed = next(stack[-1], (-1, {}))
+            if depth < 0:
+                stack.pop()
+                continue
+            codes = {name: self.parameters[name].encode(value) for name, value in fixed.items()}
+            while depth < len(parents) and not self._active(parents[depth], codes):
+                depth += 1
+            if depth < len(parents):
+                stack.append(self._extensions(fixed, parents[depth], depth + 1))
+            else:
+                others = (name for name in self.names if name not in self.parents)
+                yield fixed, [name for name in others if self._active(name, codes)]
+
+    def _extensions(self, fixed: Params, name: str, depth: int) -> Iterator[tuple[int, Params]]:
+        return ((depth, {**fixed, name: value}) for value in self.parameters[name].values())
+
+    def _shown(self, name: str, value: Any) -> Any:
+        parameter = self.parameters[name]
+        if isinstance(parameter, Choice):
+            return parameter.labels[int(parameter.encode(value))]
+        return label(value)
+
+    def _shown_clause(self, clause: Clause) -> dict[str, list[Any]]:
+        return {
+            parent: [self._shown(parent, self.parameters[parent].decode(c)) for c in sorted(codes)]
+            for parent, codes in clause.items()
+        }
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn a parameter's ValueError into an InputError that names it."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"Parameter {name!r}: {error}") from None
+
+
+def _parameter(name: Any, given: Any) -> Parameter:
+    if not isinstance(name, str) or not name:
+        raise InputError(f"A parameter is named {name!r}. Name it with a non-empty string.")
+    with blaming(name):
+        if not isinstance(given, Parameter):
+            if _holds(given, lambda item: isinstance(item, Parameter)):
+                raise ValueError(
+                    "it holds parameters inside it, but a space is flat. Give each its own name, "
+                    "with when={...} where it belongs to one option of a choice."
+                )
+            given = Choice([given])
+        given.validate()
+        try:
+            given.usual()
+        except ValueError as error:
+            raise ValueError(f"its default cannot be used: {error}") from None
+    parameter: Parameter = given
+    return parameter
+
+
+def _holds(root: Any, wanted: Callable[[Any], bool]) -> bool:
+    """Whether `root`, or anything in its dicts, lists and tuples, is wanted."""
+    level = [root]
+    for _ in range(MAX_DEPTH):
+        if any(map(wanted, level)):
+            return True
+        containers = {id(item): item for item in level if isinstance(item, Mapping | list | tuple)}
+        level = [
+            inner
+            for item in containers.values()
+            for inner in (item.values() if isinstance(item, Mapping) else item)
+        ]
+    return False
+
+
+def _parents_first(conditions: Mapping[str, list[Clause]]) -> list[str]:
+    # Sorted, so that the order in which a space is written never changes a study.
+    graph = {name: sorted({p for c in conditions[name] for p in c}) for name in sorted(conditions)}
+    try:
+        return list(TopologicalSorter(graph).static_order())
+    except CycleError as error:
+        circle = " -> ".join(error.args[1])
+        raise InputError(f"The conditions run in a circle: {circle}. Remove one.") from None
