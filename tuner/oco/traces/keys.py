@@ -1,0 +1,86 @@
+"""The study-file keys and command-line options that settle how a file is read."""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tuner.studyfile.tables import Table
+
+
+class TraceKeys(Table):
+    """How to read a trace. An ordinary file needs at most `column`."""
+
+    column: str | list[str] | None = Field(
+        None, description="the column or columns of values (default: every column of numbers)"
+    )
+    time: str | list[str] | None = Field(
+        None,
+        description='the time column, a date and a time-of-day column, or "none" for file order',
+    )
+    group: str | None = Field(
+        None, description="in a long layout, the column that says which series a row belongs to"
+    )
+    series: str | list[str] | None = Field(
+        None, description="in a long layout, the series to keep (default: all)"
+    )
+    date_order: Literal["day-first", "month-first", "year-first"] | None = Field(
+        None, description="how to read a date such as 01/02/24"
+    )
+    time_zone: str | None = Field(
+        None, description='the zone of times that state none, such as "Europe/Berlin"'
+    )
+    time_step: str | None = Field(
+        None, description='the length of a round, such as "15min"; readings within one are averaged'
+    )
+    decimal: Literal[".", ","] | None = Field(None, description="the decimal mark")
+    missing: list[float | str] = Field(
+        [], description="further cell values that mean no reading, such as -999"
+    )
+    separator: str | None = Field(None, description="the character between fields")
+    header: int | None = Field(
+        None, ge=0, description="the line that holds the column names; 0 if there is none"
+    )
+    sheet: str | None = Field(None, description="the sheet of a workbook")
+    encoding: str = Field("utf-8", description='the text encoding, such as "cp1252" or "utf-16"')
+
+
+class ForecastKeys(Table):
+    """Where the user's own forecasts are: a column with a stated lead, or a table of issues."""
+
+    file: str | None = Field(None, description="the file of forecasts (default: the trace's file)")
+    column: str | list[str] | None = Field(
+        None, description="the column of forecasts, one for each column of the trace"
+    )
+    lead: int | str | None = Field(
+        None,
+        description='how long before its round each forecast is known: rounds, or a time ("24h")',
+    )
+    issued: str | None = Field(None, description="the column of times at which each was issued")
+    target: str | None = Field(None, description="the column of times that each is for")
+
+
+_REPEATABLE = ("column", "time", "series", "missing")
+
+
+def add_trace_options(parser: ArgumentParser) -> None:
+    """Offer every key of `TraceKeys` as an option, such as `--date-order`."""
+    options = parser.add_argument_group("reading the trace")
+    for key, field in TraceKeys.model_fields.items():
+        repeatable = key in _REPEATABLE
+        options.add_argument(
+            "--" + key.replace("_", "-"),
+            action="append" if repeatable else "store",
+            type=int if key == "header" else str,
+            help=f"{field.description}{'; may be repeated' if repeatable else ''}",
+        )
+
+
+def trace_options(args: Namespace) -> dict[str, Any]:
+    """The options of `add_trace_options` that were given, as a study file would state them."""
+    given = {key: getattr(args, key) for key in TraceKeys.model_fields}
+    return {
+        key: value[0] if key != "missing" and isinstance(value, list) and len(value) == 1 else value
+        for key, value in given.items()
+        if value is not None
+    }
