@@ -1,0 +1,19 @@
+"""Online convex optimisation in PyTorch: problems, algorithms, predictors and a live controller."""
+
+from typing import TYPE_CHECKING, Any
+
+from oco_core.errors import OcoError, SettingError, SolverError
+
+if TYPE_CHECKING:
+    from oco_core.controller import Controller
+
+__all__ = ["Controller", "OcoError", "SettingError", "SolverError"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that the errors and limits can be imported without paying for torch.
+    if name == "Controller":
+        from oco_core.controller import Controller
+
+        return Controller
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

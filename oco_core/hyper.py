@@ -1,0 +1,213 @@
+"""Hyperparameters, each declared once on its field with its default, rule and search range."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from numbers import Integral, Real
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+
+from oco_core.errors import SettingError
+
+
+@dataclass(frozen=True)
+class Between:
+    """The rule for a finite number: `above` and `below` leave the ends out."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    above: bool = False
+    below: bool = False
+    whole: bool = False
+
+    def holds(self, value: Any) -> bool:
+        if isinstance(value, Tensor):
+            return self.holds(value.min().item()) and self.holds(value.max().item())
+        if isinstance(value, bool) or not isinstance(value, Integral if self.whole else Real):
+            return False
+        number = float(value)  # type: ignore[arg-type]
+        return (
+            math.isfinite(number)
+            and (number > self.low if self.above else number >= self.low)
+            and (number < self.high if self.below else number <= self.high)
+        )
+
+    def __str__(self) -> str:
+        ends = []
+        if self.low > -math.inf:
+            ends.append(f"{'above' if self.above else 'at least'} {self.low:.10g}")
+        if self.high < math.inf:
+            ends.append(f"{'below' if self.below else 'at most'} {self.high:.10g}")
+        return " ".join(["a whole number" if self.whole else "a number", " and ".join(ends)]).strip()
+
+
+@dataclass(frozen=True, init=False)
+class Options:
+    """A few values: as a rule, the only ones allowed; as a search, the ones to try."""
+
+    values: tuple[Any, ...]
+
+    def __init__(self, *values: Any) -> None:
+        object.__setattr__(self, "values", values)
+
+    def holds(self, value: Any) -> bool:
+        return value in self.values
+
+    def __str__(self) -> str:
+        return "one of " + ", ".join(map(repr, self.values))
+
+
+ANY_NUMBER = Between()
+POSITIVE = Between(0, above=True)
+NON_NEGATIVE = Between(0)
+UNIT = Between(0, 1)
+COUNT = Between(1, whole=True)
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A search range with both ends included; of whole numbers if the rule says so."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Log:
+    """A search range on a logarithmic scale."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Times:
+    """A logarithmic search range, as multiples of the default."""
+
+    low: float = 0.01
+    high: float = 100.0
+
+
+Search = Linear | Log | Times | Options
+
+
+@dataclass(frozen=True)
+class Hyper:
+    """A declaration. `default` and `search` may be functions of the context."""
+
+    default: Any
+    valid: Between | Options
+    search: Search | Callable[..., Search | None] | None
+    doc: str
+
+    @property
+    def real(self) -> bool:
+        """Whether it may differ between the lanes of one rollout."""
+        return isinstance(self.valid, Between) and not self.valid.whole
+
+    def range(self, context: Any, default: Any) -> Linear | Log | Options | None:
+        """What to search in this context, or None to stay at the default."""
+        search = self.search(context) if callable(self.search) else self.search
+        if isinstance(search, Times):
+            high = self.valid.high if isinstance(self.valid, Between) else math.inf
+            return Log(default * search.low, min(default * search.high, high))
+        return search
+
+
+def hyper(
+    default: Any,
+    *,
+    valid: Between | Options = ANY_NUMBER,
+    search: Search | Callable[..., Search | None] | None = None,
+    doc: str = "",
+) -> Any:
+    """Declare a hyperparameter. `valid` is the rule; `search` is only a suggestion.
+
+    A `default` that is a function takes the context, and then by name any earlier fields that it
+    depends on, as in `lambda setting, step: step**-0.5`. `build` calls it.
+    """
+    return dataclasses.field(
+        default=None if callable(default) else default,
+        metadata={"hyper": Hyper(default, valid, search, doc)},
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tunable:
+    """A frozen dataclass whose `hyper` fields are checked when it is made."""
+
+    kind: ClassVar[str]
+    """Its name in study files and saved controllers."""
+
+    def __post_init__(self) -> None:
+        for name, declared in hypers(type(self)).items():
+            value = getattr(self, name)
+            if value is None and callable(declared.default):
+                raise SettingError(
+                    f"{type(self).__name__} needs {name}, whose default depends on the problem. "
+                    f"Give it, or call oco_core.hyper.build({type(self).__name__}, context)."
+                )
+            if not declared.valid.holds(value):
+                raise SettingError(f"{name} = {value!r} cannot work: it must be {declared.valid}.")
+
+
+T = TypeVar("T", bound=Tunable)
+
+
+@cache
+def hypers(cls: type[Tunable]) -> dict[str, Hyper]:
+    """The declarations of a class, in order."""
+    return {f.name: f.metadata["hyper"] for f in dataclasses.fields(cls) if "hyper" in f.metadata}
+
+
+def fill(cls: type[Tunable], context: Any, **values: Any) -> dict[str, Any]:
+    """Every hyperparameter's value: as given, or else its default in this context."""
+    filled = dict(values)
+    for name, declared in hypers(cls).items():
+        if name in filled:
+            continue
+        if callable(declared.default):
+            needs = list(inspect.signature(declared.default).parameters)[1:]
+            earlier = {key: filled[key] for key in needs if key in filled}
+            filled[name] = declared.default(context, **earlier)
+        else:
+            filled[name] = declared.default
+    return filled
+
+
+def build(cls: type[T], context: Any, **values: Any) -> T:
+    """An instance with the given values, and this context's defaults for the rest."""
+    return cls(**fill(cls, context, **values))
+
+
+def structure(instance: Tunable) -> tuple[Any, ...]:
+    """What instances must share to be stacked: the class, and all but the real fields."""
+    declared = hypers(type(instance))
+    fixed = (getattr(instance, name) for name in declared if not declared[name].real)
+    return (type(instance), *fixed)
+
+
+def stack(instances: Sequence[T], device: torch.device | str | None = None) -> T:
+    """One instance for several of one `structure`: real fields that differ become (lanes,)."""
+    first = instances[0]
+    if any(structure(other) != structure(first) for other in instances):
+        raise SettingError("only settings that differ in real numbers alone can share a rollout.")
+    columns = {name: [getattr(one, name) for one in instances] for name in hypers(type(first))}
+    differing: dict[str, Any] = {
+        name: torch.tensor(column, dtype=torch.float64, device=device)
+        for name, column in columns.items()
+        if len(set(column)) > 1
+    }
+    return dataclasses.replace(first, **differing)
+
+
+def lanewise(value: Any, like: Tensor) -> Any:
+    """A field, shaped to multiply `like`, whose first dimension is the setting if it is stacked."""
+    if isinstance(value, Tensor) and value.dim() == 1:
+        return value.view(-1, *[1] * (like.dim() - 1))
+    return value

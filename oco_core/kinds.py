@@ -1,0 +1,94 @@
+"""Finding a class by the name that a study file or a saved controller gives it."""
+
+import difflib
+import importlib
+import inspect
+import pkgutil
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar
+
+from oco_core.errors import SettingError
+
+T = TypeVar("T")
+
+
+class Kinds(Mapping[str, type[T]]):
+    """The subclasses of `base` in a package that state a `kind`, by that name.
+
+    The package is scanned on first use, so a new class needs no entry anywhere else.
+    """
+
+    def __init__(self, package: str, base: type[Any]) -> None:
+        self.package = package
+        self.base = base
+
+    @cached_property
+    def _classes(self) -> dict[str, type[T]]:
+        root = importlib.import_module(self.package)
+        found = {}
+        for module in pkgutil.walk_packages(root.__path__, f"{self.package}."):
+            for cls in vars(importlib.import_module(module.name)).values():
+                if inspect.isclass(cls) and "kind" in vars(cls) and issubclass(cls, self.base):
+                    found[vars(cls)["kind"]] = cls
+        return dict(sorted(found.items()))
+
+    def __getitem__(self, kind: str) -> type[T]:
+        return self._classes[kind]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._classes)
+
+    def __len__(self) -> int:
+        return len(self._classes)
+
+    def find(self, kind: str, folder: Path = Path()) -> type[T]:
+        """One of ours, in any letter case, or a user's "file.py:Class" relative to `folder`."""
+        if ":" in kind:
+            return load_class(kind, folder, self.base)
+        name = kind.strip().lower().replace("_", "-").replace(" ", "-")
+        if name in self:
+            return self[name]
+        near = difflib.get_close_matches(name, self, 1)
+        raise SettingError(
+            f"there is no kind {kind!r}. "
+            + (f"Did you mean {near[0]!r}? " if near else "")
+            + f'The kinds are {", ".join(self)}, or your own as "file.py:Class".'
+        )
+
+
+def load_class(reference: str, folder: Path, base: type[Any]) -> Any:
+    """Run the file of "file.py:Class" and give its class, which must derive from `base`."""
+    file, _, name = reference.rpartition(":")
+    path = (folder / file).resolve()
+    if not path.is_file():
+        raise SettingError(f"{reference!r} names {path}, which does not exist. Correct the path.")
+    cls = getattr(_run_file(path), name, None)
+    if not (inspect.isclass(cls) and issubclass(cls, base)):
+        raise SettingError(
+            f"{path} has no class {name!r} that derives from {base.__module__}.{base.__name__}."
+        )
+    if inspect.isabstract(cls):
+        lacking = ", ".join(sorted(cls.__abstractmethods__))
+        raise SettingError(f"{name} in {path} lacks {lacking}. Define each as a method.")
+    cls.kind = f"{path}:{name}"
+    return cls
+
+
+def _run_file(path: Path) -> types.ModuleType:
+    source = path.read_bytes()
+    # Named by place and content: an edited file runs afresh, an unchanged one only once.
+    name = "_oco_user_" + sha256(bytes(path) + source).hexdigest()[:16]
+    if name not in sys.modules:
+        module = sys.modules[name] = types.ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except Exception as error:
+            del sys.modules[name]
+            raise SettingError(f"{path} failed to run: {type(error).__name__}: {error}") from error
+    return sys.modules[name]

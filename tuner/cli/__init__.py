@@ -1,0 +1,1 @@
+"""The `tuner` command: one module for each subcommand."""

@@ -1,0 +1,1 @@
+"""The one bridge to oco_core: traces and study files in, objectives and verdicts out."""

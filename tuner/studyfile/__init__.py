@@ -1,0 +1,1 @@
+"""Study files: reading them, and turning one into a task."""
