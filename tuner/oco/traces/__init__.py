@@ -9,16 +9,25 @@ from typing import TYPE_CHECKING, Any
 from tuner.oco.traces.keys import ForecastKeys, TraceKeys, add_trace_options, trace_options
 
 if TYPE_CHECKING:
+    from tuner.oco.traces.forecasts import read_forecasts
     from tuner.oco.traces.reader import read_trace
     from tuner.oco.traces.trace import Trace
+    from tuner.oco.traces.windows import Forecasts
 
-_MODULES = {"Trace": "trace", "read_trace": "reader"}
+_MODULES = {
+    "Forecasts": "windows",
+    "Trace": "trace",
+    "read_forecasts": "forecasts",
+    "read_trace": "reader",
+}
 
 __all__ = [
     "ForecastKeys",
+    "Forecasts",
     "Trace",
     "TraceKeys",
     "add_trace_options",
+    "read_forecasts",
     "read_trace",
     "trace_options",
 ]

@@ -37,7 +37,9 @@ class TraceKeys(Table):
     missing: list[float | str] = Field(
         [], description="further cell values that mean no reading, such as -999"
     )
-    separator: str | None = Field(None, description="the character between fields")
+    separator: str | None = Field(
+        None, pattern=r"^[\t -!#-~]$", description="the character between fields"
+    )
     header: int | None = Field(
         None, ge=0, description="the line that holds the column names; 0 if there is none"
     )
@@ -45,7 +47,7 @@ class TraceKeys(Table):
     encoding: str = Field("utf-8", description='the text encoding, such as "cp1252" or "utf-16"')
 
 
-class ForecastKeys(Table):
+class ForecastKeys(TraceKeys):
     """Where the user's own forecasts are: a column with a stated lead, or a table of issues."""
 
     file: str | None = Field(None, description="the file of forecasts (default: the trace's file)")
@@ -53,11 +55,10 @@ class ForecastKeys(Table):
         None, description="the column of forecasts, one for each column of the trace"
     )
     lead: int | str | None = Field(
-        None,
-        description='how long before its round each forecast is known: rounds, or a time ("24h")',
+        None, description='how far ahead a column of forecasts is known: rounds, or a time ("24h")'
     )
-    issued: str | None = Field(None, description="the column of times at which each was issued")
-    target: str | None = Field(None, description="the column of times that each is for")
+    issued: str | None = Field(None, description="in a table, when each forecast was issued")
+    target: str | None = Field(None, description="in a table, the time that each forecast is for")
 
 
 _REPEATABLE = ("column", "time", "series", "missing")

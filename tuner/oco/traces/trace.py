@@ -25,6 +25,7 @@ class Trace:
     times: pd.DatetimeIndex | None = None  # (T,) the start of each round
     step: pd.Timedelta | None = None  # the usual time from one round to the next
     notes: tuple[str, ...] = ()  # what the reader did, in sentences
+    zone_guessed: bool = False  # the zone of `times` has the file's clock changes, no more
 
     @cached_property
     def digest(self) -> str:

@@ -1,0 +1,63 @@
+"""What a cell of an export can look like: a number, a time, a mark for no value, or a name."""
+
+import re
+import unicodedata
+
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
+
+# A currency sign or a short unit may stand beside a number, and accountants bracket negatives.
+NUMBER = re.compile(
+    r"(?P<sign>[-+(]?) ?(?P<before>[$€£¥]?) ?(?P<inner_sign>-?)"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][-+]?\d+)?)\)?"
+    r"(?P<after> ?[%$€£¥]| [A-Za-z°][A-Za-z/]{0,5})?"
+)
+CLOCK = re.compile(r"\d{1,2}:\d\d.*")
+DATE = re.compile(
+    rf"(?:{WEEKDAY})?(?:"
+    r"(?:\d{4}|\d\d?)(?P<mark>[-/.])\d\d?(?P=mark)(?:\d{4}|\d\d?)"
+    r"|(?:19|20)\d\d(?:[-/M]\d\d?|[- ]?Q[1-4])|\d\d?/\d{4}|(?:19|20)\d{6}(?=[T ]\d)"
+    rf"|(?:\d+[-/. ]*)?(?:{MONTHS})[a-z]*[-/., ]*\d+(?:[-/., ]+\d{{4}})?"
+    r")(?:[T ,_]+\d.*|Z)?",
+    re.IGNORECASE,
+)
+MARKER = re.compile(
+    r"[-–—.?*:x]*|#[A-Z/0]+[!?]?|<?n[./]?[ad]\.?>?|n/e|na[nt]|null|none|nil|missing|empty|no data"
+    r"|[-+]?inf(?:inity)?",
+    re.IGNORECASE,
+)
+SUMMARY = re.compile(
+    r"(?:grand |sub-?)?(?:totals?|totaal|totale|sum|summe|somme|gesamt|average|mean|min|max)\b.*",
+    re.IGNORECASE,
+)
+
+
+def tidy(cell: str) -> str:
+    """The cell without padding, and with typographic digits, spaces and signs made plain."""
+    cell = unicodedata.normalize("NFKC", cell).strip()
+    return cell.replace("\N{MINUS SIGN}", "-").replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+
+
+def is_time(cell: str) -> bool:
+    """Whether the cell holds a date, a time of day, or both."""
+    return bool(DATE.fullmatch(cell) or CLOCK.fullmatch(cell))
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell holds a number, written with any decimal and thousands marks."""
+    return bool(NUMBER.fullmatch(cell)) and not DATE.fullmatch(cell)
+
+
+def is_word(cell: str) -> bool:
+    """Whether the cell holds text, as a name or a label does."""
+    return not (MARKER.fullmatch(cell) or is_number(cell) or is_time(cell))
+
+
+def bare(name: str) -> str:
+    """The name without letter case, accents, spacing or punctuation, for forgiving matches."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold()))
+
+
+def words(name: str) -> set[str]:
+    """The lower-case words of a column name such as `startTime` or `date_time (UTC)`."""
+    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))

@@ -1,0 +1,86 @@
+"""Turning local times into real time, so that a repeated or skipped hour is neither lost nor a gap."""
+
+from dataclasses import replace
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tuner.errors import InputError
+from tuner.oco.traces.grid import HOUR, NO_TIME, Ticks, distinct, is_rising, usual_step
+from tuner.oco.traces.stamps import Stamps, to_ticks
+
+# One zone for each widespread rule on when clocks change.
+_RULES = (
+    "Europe/Berlin",
+    "America/New_York",
+    "Europe/London",
+    "Europe/Athens",
+    "Australia/Sydney",
+    "Pacific/Auckland",
+    "America/Sao_Paulo",
+    "America/Santiago",
+    "America/Mexico_City",
+    "Asia/Jerusalem",
+)
+
+
+def in_real_time(stamps: Stamps, series: Ticks, time_zone: str | None) -> Stamps:
+    """The stamps in the stated zone, or in a zone whose clock changes the file shows.
+
+    `series` numbers the series that each row belongs to. A time that never was gives `NO_TIME`.
+    """
+    zone = zone_named(time_zone) if time_zone else None
+    if not stamps.dated or stamps.zone:
+        return replace(stamps, zone=zone or stamps.zone) if stamps.dated else stamps
+    ticks, times = stamps.ticks, distinct(stamps.ticks)
+    step = usual_step(times)
+    again = _comes_again(ticks, series)
+    repeated = distinct(ticks[again]) if again.any() else ticks[:0]
+    skip = np.flatnonzero(np.diff(times) == step + HOUR)
+    skipped = times[skip][~np.isin(times[skip + 1], repeated)] + step
+    if zone is None and (step > HOUR or len(repeated) + len(skipped) == 0):
+        return stamps
+
+    def explained(rule: tuple[ZoneInfo, int]) -> int:
+        zone, shift = rule
+        twice = _localize(repeated - shift, zone, True) < _localize(repeated - shift, zone, False)
+        return int(twice.sum() + (_localize(skipped - shift, zone, True) == NO_TIME).sum())
+
+    # Some files stamp the end of each interval, so that 02:00 comes twice in place of 01:00.
+    zones = [zone] if zone else [ZoneInfo(name) for name in _RULES]
+    rule = max(((zone, shift) for shift in (0, step) for zone in zones), key=explained)
+    if zone is None and not explained(rule):
+        return stamps
+    real = _localize(ticks - rule[1], rule[0], ~again)
+    if zone is None and (real == NO_TIME).any():
+        return stamps
+    real = np.where(real == NO_TIME, NO_TIME, real + rule[1])
+    return replace(stamps, ticks=real, zone=rule[0], zone_guessed=zone is None)
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
+        raise InputError(
+            f'`time_zone` is {name!r}, which is no known zone. Use one such as "Europe/Berlin".'
+        ) from error
+
+
+def _localize(ticks: Ticks, zone: ZoneInfo, summer: bool | NDArray[np.bool_]) -> Ticks:
+    times = pd.DatetimeIndex(ticks.view("M8[us]"))
+    ambiguous = np.broadcast_to(summer, ticks.shape).copy()
+    return to_ticks(times.tz_localize(zone, ambiguous=ambiguous, nonexistent="NaT"))
+
+
+def _comes_again(ticks: Ticks, series: Ticks) -> NDArray[np.bool_]:
+    """Which rows have a time that their series has already passed."""
+    if is_rising(ticks):
+        return np.zeros(len(ticks), dtype=bool)
+    latest = pd.Series(ticks).groupby(series).cummax().groupby(series).shift(fill_value=NO_TIME)
+    behind = ticks <= latest.to_numpy()
+    if (latest.to_numpy()[behind] - ticks[behind] <= HOUR).all():
+        return behind
+    return pd.DataFrame({"series": series, "tick": ticks}).duplicated().to_numpy()  # not in order

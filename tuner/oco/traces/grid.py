@@ -1,0 +1,112 @@
+"""Laying times on a regular grid of rounds. Times are ticks: whole microseconds."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ticks = NDArray[np.int64]
+
+NO_TIME = int(np.iinfo(np.int64).min)  # NumPy's NaT
+SECOND = 1_000_000
+HOUR = 3_600 * SECOND
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+MONTH = 2_629_746 * SECOND  # the mean length
+
+
+class Grid(NamedTuple):
+    """Distinct times in order, each with the number of steps since the first."""
+
+    ticks: Ticks
+    slots: Ticks
+    step: int
+
+    def start_of(self, slots: Ticks) -> Ticks:
+        """The time of each slot, counted from the latest slot that has a reading."""
+        firsts = np.flatnonzero(np.diff(self.slots, prepend=-1))
+        latest = firsts[np.searchsorted(self.slots[firsts], slots, side="right") - 1]
+        since = (slots - self.slots[latest]) * self.step
+        if self.step % MONTH == 0:
+            since = (since + DAY // 2) // DAY * DAY
+        return self.ticks[latest] + since
+
+
+def is_rising(ticks: Ticks) -> bool:
+    return bool((ticks[1:] > ticks[:-1]).all())
+
+
+def distinct(ticks: Ticks) -> Ticks:
+    """The times that occur, in order."""
+    if not is_rising(ticks):
+        ticks = np.sort(ticks)
+        ticks = ticks[np.append(True, ticks[1:] != ticks[:-1])]
+    return ticks[np.searchsorted(ticks, NO_TIME, side="right") :]
+
+
+def usual_step(times: Ticks) -> int:
+    """The length of a round, from distinct times in order."""
+    gaps = np.diff(times)
+    if not len(gaps):
+        return DAY
+    if (gaps == gaps[0]).all():
+        return int(gaps[0])
+    lengths, counts = np.unique(gaps, return_counts=True)
+    median = int(lengths[np.searchsorted(counts.cumsum(), len(gaps) / 2)])
+    # A series that turns from hourly to quarter-hourly must keep its finer readings.
+    common = lengths[(counts >= max(3, 0.1 * len(gaps))) & (median % lengths == 0)]
+    step = int(common[0]) if len(common) else median
+    months = round(step / MONTH)
+    if months and abs(step - months * MONTH) < 3 * DAY and (gaps % step != 0).mean() > 0.25:
+        return months * MONTH
+    if (gaps == step).mean() < 0.5 and step > 10 * SECOND:  # a logger's clock jitters
+        return round(step / SECOND) * SECOND
+    return step
+
+
+def lay_grid(times: Ticks) -> Grid:
+    """The grid that fits distinct times in order best."""
+    step = usual_step(times)
+    gaps = np.diff(times)
+    if (gaps == step).all():
+        return Grid(times, np.arange(len(times)), step)
+    # Counting from the start forgives jitter; counting from reading to reading forgives drift.
+    from_start = (times - times[0] + step // 2) // step
+    stepwise = np.append(0, ((gaps + step // 2) // step).cumsum())
+    slots = min(from_start, stepwise, key=lambda slots: (np.diff(slots) != 1).sum())
+    return Grid(times, slots, step)
+
+
+def open_slots(grid: Grid, has_value: Ticks) -> Ticks:
+    """The slots that are rounds: all but the nights or weekends on which there is never a value."""
+    slots = np.arange(grid.slots[-1] + 1)
+    if len(has_value) > 6 / 7 * len(slots) + 1:
+        return slots
+    for period, repeats in ((WEEK, 1.5), (DAY, 2.2)):
+        length, rest = divmod(period, grid.step)
+        if rest or length < 2 or len(slots) < repeats * length:
+            continue
+        is_open = np.bincount(has_value % length, minlength=length) > 0
+        kept = slots[is_open[slots % length]]
+        if is_open.mean() <= 6 / 7 and len(has_value) >= 0.85 * len(kept):
+            return kept
+    return slots
+
+
+def spread_repeats(slots: Ticks, ticks: Ticks, values: NDArray[np.float64]) -> Ticks:
+    """Move readings that share a slot into the empty slots beside it, if they fill them exactly.
+
+    Loggers stamp a whole hour alike when the clocks change, or a backlog when they catch up.
+    """
+    starts = np.flatnonzero(np.diff(slots, prepend=-1))
+    sizes = np.diff(starts, append=len(slots))
+    empty = np.diff(slots[starts]) - 1
+    before, after = np.append(0, empty), np.append(empty, 0)
+    spread = slots.copy()
+    for run in np.flatnonzero((sizes > 1) & ((before == sizes - 1) | (after == sizes - 1))):
+        rows = slice(starts[run], starts[run] + sizes[run])
+        if sizes[run] == 2 and np.ptp(ticks[rows]) == 0 and not np.ptp(values[rows], axis=0).any():
+            continue  # one row written twice
+        back = sizes[run] - 1 if before[run] == sizes[run] - 1 else 0
+        spread[rows] += np.arange(sizes[run]) - back
+    return spread

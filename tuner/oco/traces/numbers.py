@@ -1,0 +1,136 @@
+"""Reading a column of numbers, whatever its decimal and thousands marks."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tuner.oco.traces.cells import MARKER, NUMBER, is_number, tidy
+from tuner.oco.traces.keys import TraceKeys
+from tuner.oco.traces.sheet import Sheet, counted, listed
+from tuner.oco.traces.trace import Floats
+
+_THOUSANDS = {".": ",", ",": "."}  # by decimal mark
+_WRITTEN_WITH = {
+    decimal: re.compile(
+        rf"(?:[1-9]\d{{0,2}}(?:[{thousands}' ]\d{{2,3}})*[{thousands}' ]\d{{3}}|\d*)"
+        rf"(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?"
+    )
+    for decimal, thousands in _THOUSANDS.items()
+}
+_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
+
+def read_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
+    """The column's values, with NaN where a cell holds none."""
+    column = sheet.frame[name]
+    if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_complex_dtype(column):
+        values = column.to_numpy(np.float64, na_value=np.nan)
+    else:
+        plain = _plain_numbers(sheet, name, keys)
+        values = _written_numbers(sheet, name, keys) if plain is None else plain
+    codes = [float(code) for code in keys.missing if _is_plain(str(code))]
+    unusable = np.isinf(values) | np.isin(values, codes)
+    if not unusable.any():
+        return values
+    sheet.notes.append(
+        f"{name!r} has {counted(unusable.sum(), 'cell')} taken as missing: "
+        f"{listed(np.unique(values[unusable]).tolist())}."
+    )
+    return np.where(unusable, np.nan, values)
+
+
+def _is_plain(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", cell))
+
+
+def _plain_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats | None:
+    """The usual case at Arrow's speed, or None if the column needs a closer look."""
+    cells = sheet.sample(name)
+    if keys.decimal == "," or not all(map(_is_plain, cells)):
+        return None
+    text = pa.array(sheet.frame[name].astype("str"))
+    if not _marks_shown(cells) and pc.any(pc.match_substring(text, ".")).as_py():
+        return None
+    try:
+        numbers = pc.cast(pc.if_else(pc.equal(text, ""), None, text), pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return np.asarray(numbers.to_numpy(zero_copy_only=False))
+
+
+def _written_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
+    """Numbers as people and spreadsheets write them. Each distinct cell is read once."""
+    codes, distinct = pd.factorize(sheet.text(name))
+    cells = [tidy(cell) for cell in distinct.tolist()]
+    decimal = keys.decimal or _decimal_mark(sheet, name, cells)
+    values = np.full(len(cells), np.nan)
+    markers, units = [], set()
+    for index, cell in enumerate(cells):
+        parts = NUMBER.fullmatch(cell)
+        if cell in keys.missing or MARKER.fullmatch(cell) or not re.search(r"\d", cell):
+            markers += [index] if cell else []
+        elif parts and _WRITTEN_WITH[decimal].fullmatch(parts["digits"]):
+            values[index] = _value(parts, decimal)
+            units.add(parts["before"] + (parts["after"] or "").strip())
+        else:
+            raise sheet.error(
+                f"{name!r} holds {cell[:60]!r}, which is not a number with the decimal mark "
+                f"{decimal!r}. Correct the cell, list it under `missing`, or set `decimal`.",
+                int((codes == index).argmax()),
+            )
+    if len(units - {""}) > 1:
+        raise sheet.error(f"{name!r} mixes the units {listed(sorted(units - {''}))}. Use one.")
+    if markers:
+        marked = np.isin(codes, markers)
+        sheet.notes.append(
+            f"{name!r} has {counted(marked.sum(), 'cell')} taken as missing, the first on "
+            f"{sheet.place(int(marked.argmax()))}: {listed((cells[i] for i in markers), 5)}."
+        )
+    return values[codes]
+
+
+def _value(parts: re.Match[str], decimal: str) -> float:
+    digits = re.sub(f"[{_THOUSANDS[decimal]}' ]", "", parts["digits"]).replace(decimal, ".")
+    is_negative = parts["sign"] in ("-", "(") or parts["inner_sign"]
+    return -float(digits) if is_negative else float(digits)
+
+
+def _digits(cells: Iterable[str]) -> list[str]:
+    return [parts["digits"] for cell in cells if (parts := NUMBER.fullmatch(cell))]
+
+
+def _marks_shown(cells: Iterable[str]) -> list[str]:
+    """The decimal mark of each cell that can be read in only one way."""
+    fits = (
+        [mark for mark, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(digits)]
+        for digits in _digits(cells)
+    )
+    return [marks[0] for marks in fits if len(marks) == 1]
+
+
+def _decimal_mark(sheet: Sheet, name: str, cells: list[str]) -> str:
+    """The mark that the column shows; failing that the other columns, then the kind of file."""
+    if shown := _marks_shown(sheet.sample(name)) or _marks_shown(cells):
+        return max(".,", key=shown.count)
+    doubtful = next((digits for digits in _digits(cells) if _EITHER_WAY.fullmatch(digits)), None)
+    if doubtful is None:
+        return "."
+    others = [cell for other in sheet.names for cell in sheet.sample(other)]
+    if shown := _marks_shown(filter(is_number, others)):
+        return max(".,", key=shown.count)
+    dotted_dates = any(re.match(r"\d\d?\.\d\d?\.\d\d", cell) for cell in others)
+    if sheet.separator != ";" and not dotted_dates:
+        if "." in doubtful:
+            return "."
+        if sheet.separator == ",":
+            sheet.notes.append(f"Took the comma in {doubtful!r} to mark thousands; see `decimal`.")
+            return "."
+    raise sheet.error(
+        f"in {name!r}, the mark in {doubtful!r} could stand for decimals or for thousands. "
+        'Set `decimal` to "." or ",".',
+        int(sheet.text(name).str.contains(doubtful, regex=False).to_numpy().argmax()),
+    )

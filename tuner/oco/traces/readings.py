@@ -1,0 +1,183 @@
+"""The values of a file in time order, before anything is done about gaps and repeats."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tuner.oco.traces.cells import MARKER, SUMMARY, is_number, is_word, tidy
+from tuner.oco.traces.clock_changes import in_real_time
+from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, is_rising
+from tuner.oco.traces.keys import TraceKeys
+from tuner.oco.traces.numbers import read_numbers
+from tuner.oco.traces.reshape import series_names, split_series, unfold
+from tuner.oco.traces.sheet import Sheet, as_list, counted, listed
+from tuner.oco.traces.sources import load_sheet
+from tuner.oco.traces.stamps import Stamps
+from tuner.oco.traces.time_columns import disagreement, find_times, is_counter_name
+from tuner.oco.traces.trace import Floats
+
+_FOOTER_ROWS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """One row for each row of data. Without `stamps`, the order is the file's."""
+
+    origin: str
+    columns: list[str]
+    values: Floats  # (rows, columns)
+    labels: list[str]  # the series of a long layout, or one empty label
+    series: Ticks  # (rows,) each row's place in `labels`
+    stamps: Stamps | None
+    notes: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return series_names(self.labels, self.columns)
+
+
+def take_readings(source: object, keys: TraceKeys) -> Readings:
+    """Read the values that `keys` asks for. Doubts about time are left in `stamps.doubt`."""
+    sheet = load_sheet(source, keys)
+    unfold(sheet, keys)
+    chosen = [sheet.find(name) for name in as_list(keys.column)]
+    times, used = find_times(sheet, keys)
+    spare = [name for name in sheet.names if name not in used and name not in chosen]
+    times = keep_data_rows(sheet, times, chosen or spare)
+    split = split_series(sheet, times[0].ticks if times else None, spare, keys)
+    times = [stamps.take(split.rows) for stamps in times]
+    columns = chosen or value_columns(sheet, [name for name in spare if name not in split.columns])
+    values = read_values(sheet, columns, keys)
+    stamps, order = _time_order(sheet, times, split.series, keys)
+    stamps = stamps and stamps.take(order)
+    series = split.series[order]
+    return Readings(sheet.origin, columns, values[order], split.labels, series, stamps, sheet.notes)
+
+
+def value_columns(sheet: Sheet, names: list[str]) -> list[str]:
+    """Those of the columns that hold measurements."""
+    numeric = [name for name in names if sheet.holds_numbers(name)]
+    if not numeric:
+        raise sheet.error(f"none of its columns holds numbers. It has {listed(sheet.names)}.")
+    is_headed = any(not name.startswith("column ") for name in sheet.names)
+    row_numbers = "column 1" if is_headed else None  # as pandas and R write them
+    return [
+        name for name in numeric if not is_counter_name(name) and name != row_numbers
+    ] or numeric
+
+
+def read_values(sheet: Sheet, columns: list[str], keys: TraceKeys) -> Floats:
+    """The columns side by side, (rows, columns); each must hold some value."""
+    values = np.column_stack([read_numbers(sheet, name, keys) for name in columns])
+    for name, is_empty in zip(columns, np.isnan(values).all(axis=0), strict=True):
+        if is_empty:
+            others = [o for o in sheet.names if o != name and sheet.holds_numbers(o)]
+            remedy = f" Columns that do: {listed(others)}." if others else ""
+            raise sheet.error(f"the column {name!r} holds no numbers.{remedy}")
+    return values
+
+
+def keep_data_rows(sheet: Sheet, times: list[Stamps], columns: list[str]) -> list[Stamps]:
+    """Drop blank rows, totals, footnotes and repeated headers. A value that lacks a time is an error."""
+    rows = times[0].ticks != NO_TIME if times else _untimed_data_rows(sheet)
+    if not rows.any():
+        raise _unreadable_time(sheet, times[0], 0) if times else sheet.error("has no rows of data.")
+    if rows.all():
+        return times
+    others = np.flatnonzero(~rows)
+    last = len(rows) - 1 - int(rows[::-1].argmax())
+    skipped = []
+    for position, row in zip(others, sheet.frame[~rows].to_dict("records"), strict=True):
+        cells = {name: tidy(str(cell)) for name, cell in row.items()}
+        has_value = any(is_number(cells[name]) for name in columns)
+        is_footer = position > last and len(rows) - last <= _FOOTER_ROWS
+        if has_value and times and not is_footer and not _is_summary(list(cells.values())):
+            raise _unreadable_time(sheet, times[0], position)
+        if not all(MARKER.fullmatch(cell) for cell in cells.values()):
+            skipped.append(position)
+    if skipped:
+        sheet.notes.append(
+            f"Skipped {counted(len(skipped), 'row')} of totals or text, "
+            f"the first on {sheet.place(skipped[0])}."
+        )
+    sheet.frame = sheet.frame[rows]
+    return [stamps.take(rows) for stamps in times]
+
+
+def _unreadable_time(sheet: Sheet, stamps: Stamps, position: int) -> Exception:
+    cells = [sheet.text(name).iloc[position] for name in sheet.names if name in stamps.name]
+    return sheet.error(
+        f"{stamps.name!r} holds {' '.join(cells)[:60]!r}, which is not a time like the others. "
+        'Correct it, or set `date_order`, or `time` (another column, or "none" for file order).',
+        position,
+    )
+
+
+def _is_summary(cells: list[str]) -> bool:
+    return any(map(SUMMARY.fullmatch, cells))
+
+
+def _untimed_data_rows(sheet: Sheet) -> NDArray[np.bool_]:
+    """With no time to go by, all but blank rows and the totals and notes at the end."""
+    rows = np.ones(len(sheet.frame), dtype=bool)
+    if not all(map(pd.api.types.is_string_dtype, sheet.frame.dtypes)):
+        return rows
+    rows &= np.any([sheet.text(name) != "" for name in sheet.names], axis=0)
+    numeric = [index for index, name in enumerate(sheet.names) if sheet.holds_numbers(name)]
+    for position in np.flatnonzero(rows)[: -_FOOTER_ROWS - 1 : -1]:
+        cells = [tidy(str(cell)) for cell in sheet.frame.iloc[position]]
+        is_note = any(map(is_word, cells)) and not any(is_number(cells[i]) for i in numeric)
+        labels = [
+            c for c, n in zip(cells, sheet.names, strict=True) if sheet.sample(n).count(c) < 2
+        ]
+        if not is_note and not _is_summary(labels):
+            break
+        rows[position] = False
+    return rows
+
+
+def _time_order(
+    sheet: Sheet, times: list[Stamps], series: Ticks, keys: TraceKeys
+) -> tuple[Stamps | None, Ticks | slice]:
+    """The stamps to go by, in real time, and the rows in their order."""
+    if not times:
+        return None, slice(None)
+    rows = np.arange(len(series))
+    moves = np.diff(times[0].ticks[series == series[0]])
+    if (moves < 0).sum() > 3 * (moves > 0).sum():  # newest first, which matters where times repeat
+        rows = rows[::-1]
+    stamps, *others = (
+        in_real_time(each.take(rows), series[rows], keys.time_zone).take(rows) for each in times
+    )
+    if stamps.zone_guessed:
+        sheet.notes.append(f"The clocks change as in {stamps.zone}; every reading is kept.")
+    if not others and is_rising(stamps.ticks) and stamps.ticks[0] != NO_TIME:
+        return stamps, slice(None)
+    slots = len(distinct(stamps.ticks)) * (series.max() + 1)
+    if not stamps.dated and not keys.time and slots < len(rows):
+        return None, slice(None)  # a counter that starts over, such as the hour of the day
+    if others and slots < 0.75 * len(rows):
+        if table := _forecast_table(times[0], times[1], series):
+            return table
+    for other in others:
+        stamps = replace(stamps, doubt=stamps.doubt or disagreement(stamps, other))
+    order = rows[np.argsort(stamps.ticks[rows], kind="stable")]
+    if impossible := int((stamps.ticks == NO_TIME).sum()):
+        sheet.notes.append(f"Skipped {counted(impossible, 'row')} at times that the clocks skip.")
+    if (np.diff(order[series[order] == series[0]]) < 0).any():
+        sheet.notes.append("Sorted the rows by time.")
+    return stamps, order[impossible:]
+
+
+def _forecast_table(one: Stamps, other: Stamps, series: Ticks) -> tuple[Stamps, Ticks] | None:
+    """If it takes two times to tell the rows apart, their order by issue and then by target."""
+    if pd.DataFrame({0: one.ticks, 1: other.ticks, 2: series}).duplicated().mean() > 0.1:
+        return None
+    issued, target = sorted((one, other), key=lambda stamps: stamps.ticks.mean())
+    doubt = (
+        f"{issued.name!r} and {target.name!r} both repeat, as in a table of forecasts. Name it "
+        "as the `file` under [forecast], or set `time` to the column that counts."
+    )
+    return replace(target, doubt=doubt), np.lexsort((target.ticks, issued.ticks))

@@ -1,0 +1,112 @@
+"""Tables that are not one row a round: times across the top, or several series down the rows."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tuner.oco.traces.cells import CLOCK, DATE, bare, is_time, tidy
+from tuner.oco.traces.grid import Ticks, distinct
+from tuner.oco.traces.keys import TraceKeys
+from tuner.oco.traces.sheet import Sheet, as_list, listed
+
+_HOUR_NAME = re.compile(r"(?:h|he|hr|hour)(\d\d?)")
+
+
+class Split(NamedTuple):
+    """The series of a long layout. Any other table has one, with an empty label."""
+
+    columns: list[str]  # those that tell the series apart
+    labels: list[str]
+    rows: np.ndarray | slice  # the rows of the series that are kept
+    series: Ticks  # for each row kept, its place in `labels`
+
+
+def unfold(sheet: Sheet, keys: TraceKeys) -> None:
+    """Turn a column for each date, or for each hour of a row's day, into a column `value`."""
+    across = {name: name for name in sheet.names if is_time(tidy(name))}
+    hours = {name: hour[1] for name in sheet.names if (hour := _HOUR_NAME.fullmatch(bare(name)))}
+    if len(across) < 3 and len(hours) in (24, 25):
+        across = hours
+    if len(across) < 3 or set(as_list(keys.column)) & set(across):
+        return
+    rest = [name for name in sheet.names if name not in across]
+    has_days = any(sheet.mostly(name, DATE.fullmatch) for name in rest)
+    if has_days != all(CLOCK.fullmatch(name) or name in hours for name in across):
+        return
+    labels = [name for name in rest if not sheet.holds_numbers(name) or name == rest[0]]
+    frame = sheet.frame[labels].iloc[np.arange(len(sheet.frame)).repeat(len(across))]
+    heading = "hour" if has_days else "date"
+    frame[heading] = np.tile(list(across.values()), len(sheet.frame))
+    frame["value"] = sheet.frame[list(across)].to_numpy().ravel()
+    sheet.frame = frame
+    sheet.notes.append(f"Joined the {len(across)} columns named by {heading} into 'value'.")
+
+
+def split_series(sheet: Sheet, ticks: Ticks | None, spare: list[str], keys: TraceKeys) -> Split:
+    """Find the series, and cut the sheet down to those that `keys` asks for."""
+    group, labels = _find_series(sheet, ticks, spare, keys)
+    if labels is None:
+        return Split([], [""], slice(None), np.zeros(len(sheet.frame), np.int64))
+    options = sorted(labels.unique())
+    sheet.notes.append(f"{listed(group)} tells the series apart: {listed(options)}.")
+    named = (sheet.choose(name, options, "series") for name in as_list(keys.series))
+    wanted = list(dict.fromkeys(named)) or options
+    series = pd.Index(wanted).get_indexer(pd.Index(labels))
+    rows = series >= 0
+    sheet.frame = sheet.frame[rows]
+    return Split(group, wanted, rows, series[rows])
+
+
+def series_names(labels: list[str], columns: list[str]) -> list[str]:
+    """A name for each column of each series."""
+    if labels == [""]:
+        return columns
+    if len(columns) == 1:
+        return labels
+    return [f"{label}: {column}" for label in labels for column in columns]
+
+
+def _find_series(
+    sheet: Sheet, ticks: Ticks | None, candidates: list[str], keys: TraceKeys
+) -> tuple[list[str], pd.Series | None]:
+    """In a long layout, the columns that tell the series apart, and each row's series."""
+    if keys.group:
+        group = [sheet.find(keys.group)]
+        return group, _labels(sheet, group)
+    wanted = {bare(name) for name in as_list(keys.series)}
+    text = [name for name in candidates if not sheet.holds_numbers(name) and sheet.sample(name)]
+    for name in text if wanted else []:
+        labels = _labels(sheet, [name])
+        if wanted <= set(map(bare, labels.unique())) and _tells_apart(labels, ticks):
+            return [name], labels
+    if ticks is not None and len(distinct(ticks)) < 0.9 * len(ticks):
+        varied = [name for name in text if len(set(sheet.sample(name))) > 1]
+        singles = [[name] for name in text + [name for name in candidates if name not in text]]
+        for group in [*singles, varied] if varied else singles:
+            labels = _labels(sheet, group)
+            if labels.nunique() < len(ticks) / 3 and _tells_apart(labels, ticks):
+                if not (group[0] not in text and labels.str.contains(r"[.,]\d*[1-9]").any()):
+                    return group, labels
+    if wanted:
+        raise sheet.error(
+            f"no column tells apart the series {listed(as_list(keys.series))}. Set `group`."
+        )
+    return [], None
+
+
+def _labels(sheet: Sheet, group: list[str]) -> pd.Series:
+    labels = sheet.text(group[0])
+    for name in group[1:]:
+        labels = labels + " " + sheet.text(name)
+    return labels
+
+
+def _tells_apart(labels: pd.Series, ticks: Ticks | None) -> bool:
+    """Whether each label has one row a time, and the labels run side by side for some rounds."""
+    if ticks is None:
+        return True
+    pairs = pd.DataFrame({"label": pd.factorize(labels)[0], "tick": ticks})
+    filled = len(ticks) / (labels.nunique() * len(distinct(ticks)))
+    return bool(pairs.duplicated().mean() < 0.1 and filled > 0.2)

@@ -1,0 +1,200 @@
+"""Loading text files, workbooks, Parquet files, frames and arrays into a `Sheet`."""
+
+import codecs
+import csv
+import zipfile
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from tuner.errors import InputError
+from tuner.oco.traces.keys import TraceKeys
+from tuner.oco.traces.layout import SPACES, Layout, Row, column_names, find_layout, find_separator
+from tuner.oco.traces.limits import MAX_CELLS, MAX_COLUMNS, MAX_TEXT_BYTES, MAX_WORKBOOK_BYTES
+from tuner.oco.traces.sheet import Sheet, counted, listed
+
+_HEAD_ROWS = 200  # the table must begin within these
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def load_sheet(source: object, keys: TraceKeys) -> Sheet:
+    """The table in `source`: a path, or anything that pandas makes a data frame of."""
+    if not isinstance(source, str | Path):
+        try:
+            frame = pd.DataFrame(source)  # type: ignore[call-overload]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the trace is not a table of numbers: {error}") from error
+        return _from_frame("the trace", frame)
+    path = Path(source)
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such file. Check the name and the folder.")
+    try:
+        if path.suffix.lower() in _WORKBOOKS:
+            return _from_workbook(path, keys)
+        if path.suffix.lower() in (".parquet", ".pq"):
+            return _from_parquet(path)
+        return _from_text(path, keys)
+    except UnicodeError as error:
+        raise InputError(
+            f"{path}: this is not {keys.encoding} text. Save it as UTF-8, or set `encoding`: "
+            'Windows writes "cp1252", and "utf-16" for Unicode text.'
+        ) from error
+    except (OSError, csv.Error, pa.ArrowException, pd.errors.ParserError) as error:
+        raise InputError(f"{path}: cannot be read as a table: {str(error).strip()}") from error
+
+
+def _check_size(origin: object, count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(
+            f"{origin}: has {count:,} {what}, and the limit is {limit:,}. "
+            "Export only the columns and the period that you need."
+        )
+
+
+def _from_frame(origin: str, frame: pd.DataFrame) -> Sheet:
+    _check_size(origin, frame.shape[1], MAX_COLUMNS, "columns")
+    if frame.empty:
+        raise InputError(f"{origin}: has no rows of data.")
+    if isinstance(frame.columns, pd.RangeIndex):
+        frame = frame.set_axis(column_names([], frame.shape[1]), axis="columns")
+    elif isinstance(frame.columns, pd.MultiIndex):
+        frame = frame.set_axis([" ".join(map(str, name)) for name in frame], axis="columns")
+    if any(frame.index.names) or not pd.api.types.is_numeric_dtype(frame.index):
+        frame = frame.reset_index(allow_duplicates=True)
+    frame = frame.set_axis(column_names(list(frame), frame.shape[1]), axis="columns")
+    for name, dtype in frame.dtypes.items():
+        if isinstance(dtype, pd.PeriodDtype):
+            frame[name] = frame[name].dt.to_timestamp()
+    return Sheet(origin, frame.set_axis(pd.RangeIndex(1, len(frame) + 1)))
+
+
+def _from_parquet(path: Path) -> Sheet:
+    import pyarrow.parquet
+
+    metadata = pyarrow.parquet.read_metadata(path)
+    _check_size(path, metadata.num_rows * metadata.num_columns, MAX_CELLS, "cells")
+    return _from_frame(str(path), pd.read_parquet(path))
+
+
+def _from_workbook(path: Path, keys: TraceKeys) -> Sheet:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    size = path.stat().st_size
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                size = sum(member.file_size for member in archive.infolist())
+        _check_size(path, size, MAX_WORKBOOK_BYTES, "bytes when unpacked")
+        with CalamineWorkbook.from_path(path) as book:
+            titles = book.sheet_names
+            if keys.sheet is not None:
+                titles = [Sheet(str(path), pd.DataFrame()).choose(keys.sheet, titles, "sheet")]
+            pages = {title: book.get_sheet_by_name(title) for title in titles}
+            title = max(titles, key=lambda title: pages[title].height)
+            rivals = [other for other in titles if 4 * pages[other].height > pages[title].height]
+            if len(rivals) > 1:
+                raise InputError(f"{path}: has tables on sheets {listed(rivals)}. Set `sheet`.")
+            cells = pages[title].to_python(skip_empty_area=False)
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: cannot be read as a workbook: {error}") from error
+    rows = [[str(cell).removesuffix(".0") for cell in row] for row in cells]
+    layout = _layout(path, rows[:_HEAD_ROWS], keys)
+    frame = pd.DataFrame(rows[layout.start :], dtype="str")
+    sheet = _below_header(Sheet(str(path), frame), rows, layout, layout.start)
+    if len(pages) > 1:
+        sheet.notes.append(f"Read sheet {title!r}, the longest. Set `sheet` for another.")
+    return sheet
+
+
+def _from_text(path: Path, keys: TraceKeys) -> Sheet:
+    _check_size(path, path.stat().st_size, MAX_TEXT_BYTES, "bytes")
+    try:
+        codecs.lookup(keys.encoding)
+    except LookupError as error:
+        raise InputError(f'`encoding` is {keys.encoding!r}; use one such as "cp1252".') from error
+    with path.open(encoding=keys.encoding) as file:
+        lines = list(islice(file, _HEAD_ROWS)) or [""]
+    lines[0] = lines[0].removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
+    separator = keys.separator or find_separator(lines)
+    rows, ends = _split(lines, separator)
+    layout = _layout(path, rows, keys)
+    skipped = ends[layout.start - 1] if layout.start else 0
+    width = max(map(len, rows[layout.start if layout.header is None else layout.header :]))
+    _check_size(path, width, MAX_COLUMNS, "columns")
+    frame = _read_body(path, keys.encoding, separator, skipped, width)
+    sheet = _below_header(Sheet(str(path), frame, "line", separator), rows, layout, skipped)
+    if any(str(cell).count("\n") > 3 for cell in frame.iloc[-1]):
+        raise sheet.error("a quotation mark opens here and is never closed.", -1)
+    return sheet
+
+
+def _split(lines: Sequence[str], separator: str) -> tuple[list[Row], list[int]]:
+    """The fields of each row, and the line on which each row ends."""
+    if separator == SPACES:
+        lines = [" ".join(line.removeprefix("#").split()) + "\n" for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    numbered = [(row, reader.line_num) for row in reader]
+    return [row for row, _ in numbered], [end for _, end in numbered]
+
+
+def _read_body(path: Path, encoding: str, separator: str, skipped: int, width: int) -> pd.DataFrame:
+    """Every cell below the first `skipped` lines, as text."""
+    names = [str(column) for column in range(width)]
+    if separator != SPACES:
+        try:
+            table = pyarrow.csv.read_csv(
+                path,
+                pyarrow.csv.ReadOptions(column_names=names, skip_rows=skipped, encoding=encoding),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator, ignore_empty_lines=False, newlines_in_values=True
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+            )
+            return pd.DataFrame(table.to_pandas())
+        except pa.ArrowInvalid:
+            pass  # Arrow is several times faster, but only pandas takes rows of unequal length.
+    return pd.read_csv(
+        path,
+        sep=r"\s+" if separator == SPACES else separator,
+        names=names,
+        skiprows=skipped,
+        encoding=encoding,
+        dtype="str",
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    )
+
+
+def _layout(path: Path, rows: Sequence[Row], keys: TraceKeys) -> Layout:
+    _check_size(path, max(map(len, rows), default=0), MAX_COLUMNS, "columns")
+    layout = find_layout(rows, keys)
+    if layout is None:
+        raise InputError(
+            f"{path}: has no rows of data in its first {_HEAD_ROWS} lines. "
+            "A trace is a table with a column of numbers; check that the export finished."
+        )
+    return layout
+
+
+def _below_header(sheet: Sheet, rows: Sequence[Row], layout: Layout, skipped: int) -> Sheet:
+    """Name the sheet's columns and number its rows."""
+    header = [] if layout.header is None else rows[layout.header]
+    sheet.frame.columns = pd.Index(column_names(header, sheet.frame.shape[1]))
+    sheet.frame.index = pd.RangeIndex(skipped + 1, skipped + 1 + len(sheet.frame))
+    for name in sheet.names[len(header) :] if header else []:
+        numeric = sheet.text(name).str.fullmatch(r"[\d.]+").to_numpy()
+        if numeric.any():
+            raise sheet.error(
+                f"has more fields than the header's {len(header)}. Name every column, and put "
+                "quotes around numbers that hold the separator.",
+                int(numeric.argmax()),
+            )
+    others = sum(any(row) for row in rows[: layout.start]) - bool(header)
+    if others:
+        sheet.notes.append(f"Skipped {counted(others, sheet.row_word)} of text above the data.")
+    return sheet

@@ -1,0 +1,156 @@
+"""Deciding which columns tell the time, and whether they agree."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tuner.oco.traces.cells import CLOCK, DATE, bare, words
+from tuner.oco.traces.grid import DAY, HOUR, NO_TIME, SECOND, distinct, usual_step
+from tuner.oco.traces.keys import TraceKeys
+from tuner.oco.traces.numbers import read_numbers
+from tuner.oco.traces.sheet import Sheet, as_list
+from tuner.oco.traces.stamps import Stamps, added, read_stamps, scaled, times_of_day, to_ticks
+
+_TIME_NAME = re.compile(
+    r"date|time(?!s$)|stamp|epoch|unix|datum|zeit|fecha|instante|^(ts|ds|dt|t|utc|month|period)$"
+)
+_COUNTER_NAME = re.compile(
+    r"t|time|timestamp|round|step|timestep|tick|slot|period|index|elapsed|"
+    r"(second|minute|hour|day|week|month|year)s?|times|unnamed0"
+)
+_PART_OF_DAY = {"hour", "hr", "he", "stunde", "heure", "hora", "period", "interval"}
+_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+_STARTS = {"start", "begin", "beginning", "from", "von", "target", "valid"}
+_OTHER_EVENTS = {"end", "ending", "to", "bis", "publish", "published", "issue", "issued", "updated"}
+
+
+def is_counter_name(name: str) -> bool:
+    """Whether a column of this name numbers the rows rather than measures something."""
+    return bool(_COUNTER_NAME.fullmatch(bare(name)))
+
+
+def find_times(sheet: Sheet, keys: TraceKeys) -> tuple[list[Stamps], set[str]]:
+    """Every way that the sheet tells the time, the finest first, and the columns taken up."""
+    if keys.time == "none":
+        return [], set()
+    if keys.time:
+        names = [sheet.find(name) for name in as_list(keys.time)]
+        return [_joined(sheet, names, keys)], set(names)
+    values = {sheet.find(name) for name in as_list(keys.column)}
+    names = [name for name in sheet.names if name not in values]
+    found = [stamps for name in names if (stamps := _dates_in(sheet, name, keys))]
+    used = {stamps.name for stamps in found}
+    if len(found) > 1:  # such as the time of the export, the same on every row
+        found = [stamps for stamps in found if len(distinct(stamps.ticks)) > 1] or found
+    clocks = [name for name in names if sheet.mostly(name, CLOCK.fullmatch)]
+    parts = clocks or [name for name in names if _is_part_of_day(sheet, name)]
+    if found and parts and all((distinct(s.ticks) % DAY == 0).all() for s in found):
+        part = min(parts, key=_preference)
+        return [_with_part_of_day(sheet, stamps, part) for stamps in found], used | {part}
+    if not found:
+        return _without_dates(sheet, names, clocks, keys)
+    if len(found) > 1:
+        counts = {stamps.name: len(distinct(stamps.ticks)) for stamps in found}
+        coarse = {name for name, count in counts.items() if count < 0.6 * max(counts.values())}
+        found.sort(key=lambda s: (s.name in coarse, _preference(s.name), s.zone is None))
+    return found, used
+
+
+def disagreement(chosen: Stamps, other: Stamps) -> str | None:
+    """Why the choice between two time columns matters, if it does."""
+    valid = other.ticks != NO_TIME
+    times, others = distinct(chosen.ticks[valid]), distinct(other.ticks)
+    if len(others) < 0.6 * len(distinct(chosen.ticks)):
+        return None  # a date beside a full time stamp
+    order = np.lexsort((other.ticks[valid], chosen.ticks[valid]))
+    moves = np.diff(other.ticks[valid][order])
+    # A column of interval ends may step back once at each clock change.
+    allowed = min(0.05 * len(moves), 2 + np.ptp(times) / (180 * DAY))
+    if (moves < 0).sum() > allowed or (moves < -HOUR).any():
+        cause = "put the rows in different orders"
+    elif not np.isclose(usual_step(times), usual_step(others), rtol=0.11):
+        cause = "have different steps"
+    else:
+        return None
+    return f"{chosen.name!r} and {other.name!r} {cause}. Set `time` to the one that counts."
+
+
+def _preference(name: str) -> int:
+    """A reading belongs to the start of its interval, not to its end or its publication."""
+    return bool(words(name) & _OTHER_EVENTS) - bool(words(name) & _STARTS)
+
+
+def _dates_in(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
+    if sheet.mostly(name, DATE.fullmatch):
+        return read_stamps(sheet, name, keys)
+    if _TIME_NAME.search(bare(name)) and (stamps := _numbered(sheet, name, keys)):
+        # A response time in microseconds has the right name and size, but no steady step.
+        if stamps.dated and (_is_steady(stamps, 0.5) or _is_ordered(stamps)):
+            return stamps
+    return None
+
+
+def _numbered(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
+    """A numeric column as times, without notes about a column that may not be used."""
+    if not sheet.holds_numbers(name):
+        return None
+    numbers = pd.to_numeric(sheet.text(name).str.replace(",", "."), errors="coerce")
+    return read_stamps(Sheet(sheet.origin, numbers.to_frame()), name, keys)
+
+
+def _is_steady(stamps: Stamps, share: float) -> bool:
+    times = distinct(stamps.ticks)
+    return len(times) > 1 and np.isclose(np.diff(times), usual_step(times), 0.11).mean() >= share
+
+
+def _is_ordered(stamps: Stamps) -> bool:
+    moves = np.diff(stamps.ticks[stamps.ticks != NO_TIME])
+    return bool(moves.any() and ((moves >= 0).all() or (moves <= 0).all()))
+
+
+def _is_part_of_day(sheet: Sheet, name: str) -> bool:
+    return bool(words(name) & _PART_OF_DAY) and sheet.mostly(
+        name, re.compile(r"[0-2]?\d\d?(\.0)?").fullmatch
+    )
+
+
+def _without_dates(
+    sheet: Sheet, names: list[str], clocks: list[str], keys: TraceKeys
+) -> tuple[list[Stamps], set[str]]:
+    """Times from columns for year, month and so on, from a clock, or from a count of rounds."""
+    calendar = [name for name in names if bare(name) in _CALENDAR and sheet.holds_numbers(name)]
+    if {"year", "month"} <= set(map(bare, calendar)):
+        return [_joined(sheet, calendar, keys)], set(calendar)
+    if clocks:
+        return [read_stamps(sheet, clocks[0], keys)], set(clocks)
+    for name in names:
+        is_counter = is_counter_name(name) and bare(name) not in ("index", "unnamed0")
+        if is_counter and (stamps := _numbered(sheet, name, keys)) and _is_steady(stamps, 0.8):
+            return [stamps], {name}
+    return [], set()
+
+
+def _joined(sheet: Sheet, names: list[str], keys: TraceKeys) -> Stamps:
+    if len(names) == 1:
+        return read_stamps(sheet, names[0], keys)
+    if {"year", "month"} <= set(map(bare, names)) <= set(_CALENDAR):
+        parts = {bare(name): read_numbers(sheet, name, TraceKeys()) for name in names}
+        times = pd.to_datetime(pd.DataFrame({"day": 1, **parts}), errors="coerce")
+        return Stamps(" + ".join(names), to_ticks(times))
+    if len(names) > 2:
+        raise sheet.error("`time` takes one column, or a date column and a time-of-day column.")
+    return _with_part_of_day(sheet, read_stamps(sheet, names[0], keys), names[1])
+
+
+def _with_part_of_day(sheet: Sheet, days: Stamps, name: str) -> Stamps:
+    """Dates joined with a time of day, or with the number of an hour or a shorter period."""
+    if sheet.holds_numbers(name):
+        numbers = pd.to_numeric(sheet.text(name), errors="coerce").to_numpy(np.float64)
+        first = 0 if (numbers == 0).any() else 1
+        per_day = next((n for n in (24, 48, 96) if np.nanmax(numbers) <= n * 25 / 24), 288)
+        since_midnight = scaled(numbers - first, 86_400 * SECOND / per_day)
+    else:
+        since_midnight = times_of_day(sheet, name)
+    return replace(days, name=f"{days.name} + {name}", ticks=added(days.ticks, since_midnight))
