@@ -1,0 +1,45 @@
+"""How wrong forecasts are."""
+
+import torch
+from torch import Tensor
+
+from oco_core.predictors.base import Predictor
+from oco_core.predictors.outside import Outside, future
+
+CHUNK_VALUES = 2**20
+
+
+def squared_errors(forecasts: Tensor, truth: Tensor) -> Tensor:
+    """|forecast - truth|^2 over the coordinates present, (..., n) -> (...); NaN if none is."""
+    squares = (forecasts - truth).square()
+    return squares.nansum(-1).masked_fill(squares.isnan().all(-1), torch.nan)
+
+
+def mean_squared_errors(forecasts: Tensor, signal: Tensor) -> Tensor:
+    """The error at each lead, (..., leads), of `forecasts` (..., T, leads, n) of `signal`."""
+    rounds, leads = forecasts.shape[-3:-1]
+    return squared_errors(forecasts, future(signal)(0, rounds, leads)).nanmean(-2)
+
+
+def forecast_errors(
+    predictor: Predictor,
+    signal: Tensor,
+    start: Tensor,
+    leads: int = 1,
+    outside: Outside | None = None,
+) -> Tensor:
+    """The squared error, averaged over leads, of the forecasts made before each round: (..., T).
+
+    `signal` is (..., T, n) and `start` (..., n). A round with nothing to score has NaN.
+    """
+    truth = future(signal)
+    source = {"none": None, "future": truth, "supplied": outside}[predictor.outside]
+    state, rounds = predictor.init(start), signal.shape[-2]
+    size = max(1, CHUNK_VALUES // (start.numel() * leads))
+    errors = []
+    for first in range(0, rounds, size):
+        stop = min(first + size, rounds)
+        given = None if source is None else source(first, stop, leads)
+        forecasts, state = predictor.run(state, signal[..., first:stop, :], leads, given)
+        errors.append(squared_errors(forecasts, truth(first, stop, leads)).nanmean(-1))
+    return torch.cat(errors, -1)

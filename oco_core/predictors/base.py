@@ -1,0 +1,141 @@
+"""What every predictor is: pure functions over an explicit state."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from oco_core.errors import SettingError
+from oco_core.hyper import Tunable, lanewise
+
+State = Any
+"""A NamedTuple, possibly nested, of tensors and Python ints. Its tensors may hold NaN."""
+
+CHUNK_ROUNDS = 16_384
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictor(Tunable, ABC):
+    """Forecasts a signal of n coordinates from its past. Leading dimensions are batch.
+
+    A missing observation is NaN. A NaN forecast means that forecasts have run out at that lead.
+    """
+
+    outside: ClassVar[Literal["none", "future", "supplied"]] = "none"
+    """What the `outside` arguments hold: nothing, the true values, or someone's forecasts."""
+
+    @property
+    def warm_up(self) -> int:
+        """Roughly how many rounds pass before the start no longer shows in the forecasts."""
+        return 1
+
+    @abstractmethod
+    def init(self, start: Tensor) -> State:
+        """The state before round one; `start` (..., n) is forecast until something is seen."""
+
+    @abstractmethod
+    def forecast(self, state: State, leads: int, outside: Tensor | None = None) -> Tensor:
+        """Forecasts (..., leads, n), where lead 0 is the coming round."""
+
+    @abstractmethod
+    def update(self, state: State, observed: Tensor, outside: Tensor | None = None) -> State:
+        """The state after seeing `observed` (..., n); `outside` is what `forecast` was given."""
+
+    def run(
+        self, state: State, observed: Tensor, leads: int, outside: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        """Step through `observed` (..., T, n), with `outside` (..., T, leads, n) if it takes any.
+
+        Gives the forecasts made before each round, (..., T, leads, n), and the last state.
+        """
+        forecasts = []
+        for t in range(observed.shape[-2]):
+            given = None if outside is None else outside[..., t, :, :]
+            forecasts.append(self.forecast(state, leads, given))
+            self._check_shape(forecasts[-1], (leads, observed.shape[-1]))
+            # A copy, so that a predictor that works in place cannot alter the trace.
+            state = self.update(state, observed[..., t, :].clone(), given)
+        if not forecasts:
+            return _no_forecasts(observed, leads), state
+        return torch.stack(torch.broadcast_tensors(*forecasts), -3), state
+
+    def _check_shape(self, forecast: Tensor, wanted: tuple[int, int]) -> None:
+        if not isinstance(forecast, Tensor) or forecast.shape[-2:] != wanted:
+            shape = tuple(forecast.shape) if isinstance(forecast, Tensor) else type(forecast)
+            raise SettingError(
+                f"{type(self).__name__}.forecast gave {shape}, but must give a tensor of shape "
+                f"(..., leads, n), here (..., {wanted[0]}, {wanted[1]})."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vectorised(Predictor):
+    """A predictor that forecasts all the rounds of a stretch at once.
+
+    The first field of its state has the shape of `start`. One formula serves a live round and a
+    stretch where it is written for (..., k) -> (..., leads, k): k is n live, and T in a stretch.
+    """
+
+    @abstractmethod
+    def sweep(
+        self, state: State, series: Tensor, leads: int, outside: Tensor | None
+    ) -> tuple[Tensor, State]:
+        """`run` with time last: (..., n, T) in; `outside` and forecasts are (..., n, leads, T)."""
+
+    def run(
+        self, state: State, observed: Tensor, leads: int, outside: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        rounds = observed.shape[-2]
+        series = observed.mT.expand(*state[0].shape, rounds)
+        if outside is not None:
+            outside = outside.transpose(-1, -3).expand(*state[0].shape, leads, rounds)
+        parts = []
+        for first in range(0, rounds, CHUNK_ROUNDS):
+            chunk = slice(first, first + CHUNK_ROUNDS)
+            given = None if outside is None else outside[..., chunk]
+            forecasts, state = self.sweep(state, series[..., chunk], leads, given)
+            parts.append(forecasts)
+        if not parts:
+            return _no_forecasts(series.mT, leads), state
+        joined = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+        return joined.transpose(-1, -3), _detached(state)
+
+
+def flat(value: Tensor, leads: int) -> Tensor:
+    """The same forecast (..., k) at every lead, (..., leads, k)."""
+    return value.unsqueeze(-2).expand(*value.shape[:-1], leads, value.shape[-1])
+
+
+def steps_ahead(leads: int, like: Tensor) -> Tensor:
+    """The column 1, ..., leads, of shape (leads, 1)."""
+    return torch.arange(1, leads + 1, dtype=like.dtype, device=like.device).unsqueeze(-1)
+
+
+def fading(value: Tensor, share: float, leads: int) -> Tensor:
+    """`value` (..., k) times share^1, ..., share^leads: (..., leads, k)."""
+    value = value.unsqueeze(-2)
+    faded: Tensor = value * lanewise(share, value) ** steps_ahead(leads, value)
+    return faded
+
+
+def present(values: Tensor) -> Tensor:
+    """One where there is a value, zero at NaN."""
+    return (~values.isnan()).to(values.dtype)
+
+
+def least(value: float | Tensor) -> float:
+    """The least of a hyperparameter that may be one a lane."""
+    return float(value.min()) if isinstance(value, Tensor) else value
+
+
+def _no_forecasts(observed: Tensor, leads: int) -> Tensor:
+    return observed.new_empty(*observed.shape[:-1], leads, observed.shape[-1])
+
+
+def _detached(state: State) -> State:
+    """Copy a state, whose tensors may be views that keep a whole stretch alive."""
+    if isinstance(state, tuple):
+        return type(state)(*map(_detached, state))
+    return state.clone() if isinstance(state, Tensor) else state

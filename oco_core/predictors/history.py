@@ -1,0 +1,92 @@
+"""The tuning data, from which predictors take their defaults and search ranges."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oco_core.hyper import build, stack
+from oco_core.predictors.accuracy import mean_squared_errors
+from oco_core.predictors.base import Predictor
+from oco_core.predictors.outside import Outside
+from oco_core.predictors.seasons import find_seasons
+
+# Cross-validation reads the latest rounds of the first few coordinates: enough to rank a coarse
+# grid, and a cost that does not grow with the trace.
+VALIDATION_VALUES = 4096
+VALIDATION_SEASONS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """What a predictor may know before round one. Everything is worked out on first use.
+
+    observed: (..., T, n), the tuning rounds only, or None if there are no data.
+    outside: the supplied forecasts of those rounds, if any.
+    leads: how many leads cross-validation scores.
+    """
+
+    observed: Tensor | None = None
+    outside: Outside | None = None
+    leads: int = 8
+    _validated: dict[Any, dict[str, float]] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds there are to tune on."""
+        return 0 if self.observed is None else self.observed.shape[-2]
+
+    @cached_property
+    def seasons(self) -> tuple[int, ...]:
+        """The seasons worth trying, in rounds, best first; 1 stands for no season."""
+        if self.observed is None or not self.rounds:
+            return (1,)
+        channels = self.observed.mT.reshape(-1, self.rounds)
+        return find_seasons(channels.double().numpy(force=True))
+
+    @property
+    def season(self) -> int:
+        """The best season; 1 if the data have none."""
+        return self.seasons[0]
+
+    @property
+    def short_season(self) -> int:
+        """The shortest season found, such as the day within a week; 1 if there is none."""
+        return min((season for season in self.seasons if season > 1), default=1)
+
+    def validated(self, kind: type[Predictor], **grid: tuple[float, ...] | int) -> dict[str, float]:
+        """The point of `grid` with the least forecast error in time-ordered cross-validation.
+
+        A predictor learns from earlier rounds alone, so one pass over the data is validation with
+        a rolling origin. Without data to tell the points apart, the first one is taken.
+        A whole number in `grid` is held fixed.
+        """
+        key = (kind, *grid.items())
+        if key not in self._validated:
+            axes = (axis if isinstance(axis, tuple) else (axis,) for axis in grid.values())
+            points = [dict(zip(grid, values, strict=True)) for values in product(*axes)]
+            self._validated[key] = points[self._best([build(kind, self, **p) for p in points])]
+        return self._validated[key]
+
+    def _best(self, candidates: list[Predictor]) -> int:
+        needs_outside = candidates[0].outside != "none"
+        if self.observed is None or self.rounds < 8 or (needs_outside and self.outside is None):
+            return 0
+        rounds = min(self.rounds, max(VALIDATION_VALUES, VALIDATION_SEASONS * self.season))
+        first, channels = self.rounds - rounds, max(1, VALIDATION_VALUES // rounds)
+        signal = self.observed[..., first:, :].mT.reshape(-1, rounds)[:channels].T
+        given = None
+        if needs_outside and self.outside is not None:
+            given = self.outside(first, self.rounds, self.leads).transpose(-1, -3)
+            given = given.reshape(-1, self.leads, rounds)[:channels].transpose(-1, -3)
+        predictor = stack(candidates, signal.device)
+        start = signal[: rounds // 4].nanmean(0).nan_to_num().expand(len(candidates), -1)
+        forecasts, _ = predictor.run(predictor.init(start), signal, self.leads, given)
+        skipped = min(max(one.warm_up for one in candidates), rounds // 2)
+        errors = mean_squared_errors(forecasts[:, skipped:], signal[skipped:]).nanmean(-1)
+        errors = errors.nan_to_num(nan=torch.inf)
+        # Ties go to the first point, so that rounding, and with it the data's units, cannot choose.
+        return int((errors <= errors.min() * (1 + 1e-6)).int().argmax())

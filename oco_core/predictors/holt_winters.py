@@ -1,0 +1,168 @@
+"""Additive Holt-Winters smoothing, with a correction for errors that persist."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.hyper import UNIT, Log, hyper, lanewise
+from oco_core.predictors.base import Vectorised, fading, least, present, steps_ahead
+from oco_core.predictors.history import History
+from oco_core.predictors.keys import persistence_key, season_key, season_rate_key
+from oco_core.predictors.scans import (
+    along_phases,
+    by_lead,
+    coming_cycles,
+    fill_in,
+    latest_present,
+    prepend,
+    push,
+)
+from oco_core.predictors.smoothing import Gains, filter_errors, levels_and_trends
+
+
+class Components(NamedTuple):
+    last: Tensor  # (..., n) the latest observation
+    level: Tensor  # (..., n)
+    trend: Tensor  # (..., n) per round
+    leftover: Tensor  # (..., n) what the level did not take of the latest error, faded since
+    idle: Tensor  # (..., n) rounds missed since the latest observation
+    cycle: Tensor  # (..., n, m) seasonal terms, the coming round's first
+    visits: Tensor  # (..., n, m) observations so far at each phase
+
+
+def _validated(history: History, season: int) -> dict[str, float]:
+    return history.validated(
+        HoltWinters, season=season, level_rate=(0.1, 0.01, 0.5), persistence=(0.5, 0.0, 0.9, 0.98)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoltWinters(Vectorised):
+    """Exponential smoothing of a level, a trend and a season, plus the error that persists.
+
+    With e the error of level + trend + cycle[phase], and k the observations so far at this phase:
+
+        level += trend + a e             a = level_rate
+        trend += b e                     b = trend_rate * min(a, 2 sin^2(pi / 2m))
+        cycle[phase] += c e              c = (1 - a) * max(season_rate, 1 / (k + 1))
+        forecast(j) = level + (j + 1) trend + cycle[phase + j] + persistence^(j + 1) (1 - a) e
+
+    A trend that is learnt faster than the season turns makes the filter unstable; the cap on b
+    rules that out for all rates in [0, 1]. After a gap, b is shared among the rounds missed. The
+    first observation at a phase sets its seasonal term; until then that phase gets the last value.
+    """
+
+    kind: ClassVar[str] = "holt-winters"
+
+    season: int = season_key()
+    level_rate: float = hyper(
+        lambda history, season: _validated(history, season)["level_rate"],
+        valid=UNIT,
+        search=Log(1e-3, 1.0),
+        doc="the share of an error that moves the level",
+    )
+    trend_rate: float = hyper(
+        0.01,
+        valid=UNIT,
+        search=Log(1e-4, 1.0),
+        doc="how fast the trend is learnt, as a share of the fastest stable rate",
+    )
+    season_rate: float = season_rate_key()
+    persistence: float = persistence_key(
+        lambda history, season: _validated(history, season)["persistence"]
+    )
+
+    @property
+    def warm_up(self) -> int:
+        # One season sets the terms and a second averages them. The level needs no wait of its
+        # own: the first observations are taken whole, so `start` leaves no trace.
+        return 2 * self.season + min(16, math.ceil(1 / max(least(self.level_rate), 1e-3)))
+
+    def init(self, start: Tensor) -> Components:
+        zero, zeros = torch.zeros_like(start), start.new_zeros(*start.shape, self.season)
+        return Components(start, start, zero, zero, zero, zeros, zeros)
+
+    def forecast(self, state: Components, leads: int, outside: Tensor | None = None) -> Tensor:
+        return self._extrapolate(
+            state._replace(cycle=state.cycle.mT, visits=state.visits.mT), leads
+        )
+
+    def update(
+        self, state: Components, observed: Tensor, outside: Tensor | None = None
+    ) -> Components:
+        seen, term, visits = present(observed), state.cycle[..., 0], state.visits[..., 0]
+        gains, left = self._gains(seen, visits, state.idle)
+        expected = state.level + state.trend
+        error = (observed - expected - term).nan_to_num()
+        missed = 1 - seen
+        faded = lanewise(self.persistence, error) * state.leftover
+        return Components(
+            last=fill_in(observed, state.last),
+            level=expected.addcmul(gains.level, error),
+            trend=state.trend.addcmul(gains.trend, error),
+            leftover=(missed * faded).addcmul(left, error),
+            idle=missed.addcmul(missed, state.idle),
+            cycle=push(state.cycle, term.addcmul(gains.season, error)),
+            visits=push(state.visits, visits + seen),
+        )
+
+    def sweep(
+        self, state: Components, series: Tensor, leads: int, outside: Tensor | None
+    ) -> tuple[Tensor, Components]:
+        rounds, seen = series.shape[-1], present(series)
+        values = prepend(state.last, series)
+        newest = latest_present(values)
+        missed = (torch.arange(rounds + 1, device=series.device) - newest).to(series.dtype)
+        idle = missed + state.idle.unsqueeze(-1) * (newest == 0)
+        visits = along_phases(_cumulative, state.visits, seen)
+
+        gains, left = self._gains(seen, visits[..., :rounds], idle[..., :rounds])
+        last = values.gather(-1, newest)
+        errors = filter_errors(state.level, state.trend, state.cycle, last[..., 1:], gains)
+        level, trend = levels_and_trends(state.level, state.trend, errors, gains)
+        cycle = along_phases(_cumulative, state.cycle, gains.season * errors)
+        leftover = prepend(state.leftover, left * errors).gather(-1, newest)
+        leftover = leftover * lanewise(self.persistence, missed) ** missed
+
+        tracks, seasonal = (last, level, trend, leftover, idle), (cycle, visits)
+        before = Components(
+            *(track[..., :-1] for track in tracks),
+            *(coming_cycles(track, self.season) for track in seasonal),
+        )
+        after = Components(
+            *(track[..., -1] for track in tracks), *(track[..., rounds:] for track in seasonal)
+        )
+        return self._extrapolate(before, leads, settled=bool(state.visits.all())), after
+
+    @cached_property
+    def _trend_gain(self) -> float:
+        cap = 2 * math.sin(math.pi / (2 * self.season)) ** 2
+        rate = self.level_rate
+        return self.trend_rate * (rate - (rate > cap) * (rate - cap))  # min, also lane by lane
+
+    def _gains(self, seen: Tensor, visits: Tensor, idle: Tensor) -> tuple[Gains, Tensor]:
+        """The gains of a round, and the share of its error that is left to persist."""
+        revisited = seen.minimum(visits)
+        level = revisited * lanewise(self.level_rate, visits)
+        trend = revisited * lanewise(self._trend_gain, visits) / (idle + 1)
+        share = (visits + 1).reciprocal()
+        if self.season > 1:  # Otherwise the one seasonal term would be a second level.
+            share = share.clamp(min=lanewise(self.season_rate, visits))
+        return Gains(level, trend, (seen - level) * share), revisited - level
+
+    def _extrapolate(self, parts: Components, leads: int, settled: bool = False) -> Tensor:
+        """Forecasts (..., leads, k) from parts (..., k) whose cycle and visits are (..., m, k)."""
+        forecasts = fading(parts.leftover, self.persistence, leads)
+        forecasts.addcmul_(parts.trend.unsqueeze(-2), steps_ahead(leads, forecasts))
+        forecasts.add_(by_lead(parts.cycle, leads)).add_(parts.level.unsqueeze(-2))
+        if settled:
+            return forecasts
+        return torch.where(by_lead(parts.visits, leads) > 0, forecasts, parts.last.unsqueeze(-2))
+
+
+def _cumulative(values: Tensor) -> Tensor:
+    return values.cumsum(-1)

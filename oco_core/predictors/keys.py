@@ -1,0 +1,56 @@
+"""Hyperparameters that mean the same in several predictors, and so share one search range."""
+
+from collections.abc import Callable
+from typing import Any
+
+from oco_core.hyper import NON_NEGATIVE, UNIT, Between, Linear, Log, Options, hyper
+from oco_core.predictors.history import History
+
+SEASON = Between(1, 1_000_000, whole=True)
+
+# The first is taken when the data cannot choose.
+PENALTIES = (0.01, 1e-4, 1e-3, 0.1, 1.0)
+
+
+def season_key() -> Any:
+    """The season, chosen among those that the tuning data show."""
+
+    def found(history: History) -> Options | None:
+        return Options(*history.seasons) if len(history.seasons) > 1 else None
+
+    return hyper(
+        lambda history: history.season,
+        valid=SEASON,
+        search=found,
+        doc="the length of the season in rounds, or 1 for none; found from the tuning data",
+    )
+
+
+def season_rate_key() -> Any:
+    """How fast the seasonal profile forgets."""
+    return hyper(
+        0.15,
+        valid=UNIT,
+        search=Log(0.01, 1.0),
+        doc="the weight of the newest season in the seasonal profile",
+    )
+
+
+def persistence_key(default: Callable[..., float]) -> Any:
+    """How fast a deviation fades."""
+    return hyper(
+        default,
+        valid=UNIT,
+        search=Linear(0.0, 1.0),
+        doc="the share of a deviation that lasts from one round to the next",
+    )
+
+
+def penalty_key(default: Callable[..., float]) -> Any:
+    """How hard the weights of a linear predictor are shrunk."""
+    return hyper(
+        default,
+        valid=NON_NEGATIVE,
+        search=Log(1e-5, 30.0),
+        doc="the penalty on the weights, free of units; its default is cross-validated",
+    )

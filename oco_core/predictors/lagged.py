@@ -1,0 +1,241 @@
+"""Forecasts that are linear in earlier values, with weights refitted as the rounds go by.
+
+    x_t = intercept + sum_k weights_k x_{t - lag_k}
+
+Later leads feed on the forecasts of earlier ones. Refits fall on rounds that are fixed in advance
+and use sums over the rounds before them, so nothing depends on how a trace is cut into stretches.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.predictors.base import Vectorised, present
+from oco_core.predictors.filling import Filler
+from oco_core.predictors.scans import push
+
+LONGEST_WAIT = 512  # The most rounds between refits, and so the most that wait in the state.
+LEADS_AT_ONCE = 512
+VALUES_AT_ONCE = 2**21
+
+
+class Stage(NamedTuple):
+    """A period in which fits use the same lags. Long lags join once the past reaches that far."""
+
+    since: int  # the first round that its fits learn from
+    first_fit: int
+    width: int  # how many of the lags it uses
+
+
+class Fit(NamedTuple):
+    weights: Tensor  # (..., n, F)
+    intercept: Tensor  # (..., n, 1)
+    low: Tensor  # (..., n, 1) the least value so far
+    high: Tensor  # (..., n, 1) the greatest
+    sums: Tensor  # (..., n, a, b) all that later fits need of the rounds so far
+    made: int  # the round before which it was made
+
+
+class Lags(NamedTuple):
+    """The state. Values are measured from the filler's origin."""
+
+    origin: Tensor  # (..., n)
+    values: Tensor  # (..., n, longest lag + LONGEST_WAIT) the latest values, gaps filled
+    seen: Tensor  # (..., n, LONGEST_WAIT) one where such a value was observed
+    filler: Filler
+    fit: Fit
+    rounds: int
+    due: int  # the round before which the next fit is made
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lagged(Vectorised):
+    """The machinery of a linear predictor. A subclass says which lags, and how they are fitted."""
+
+    @abstractmethod
+    def lag_groups(self) -> list[list[int]]:
+        """The lags, in groups that join the model together. The first holds lag 1."""
+
+    @abstractmethod
+    def filling_season(self) -> int:
+        """The season by which gaps are filled."""
+
+    @abstractmethod
+    def sum_rows(self, rows: Tensor, seen: Tensor, first: int) -> Tensor:
+        """What `solve` needs of some rounds, as a sum over them.
+
+        `rows` (..., 1 + F, R) holds each round's value and then its lags; `seen` is (..., 1, R);
+        `first` is the number of the first round.
+        """
+
+    @abstractmethod
+    def solve(self, sums: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights of as many lags as `guess` has, and the intercept. NaN keeps the old fit."""
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """All the lags, in order."""
+        return tuple(sorted({lag for group in self.lag_groups() for lag in group}))
+
+    @cached_property
+    def stages(self) -> tuple[Stage, ...]:
+        """The stages, without those that would be over before their first fit."""
+        stages: list[Stage] = []
+        for depth in sorted({max(group) for group in self.lag_groups()}, reverse=True):
+            width = self.offsets.index(depth) + 1
+            first_fit = depth + min(LONGEST_WAIT, max(4 * width + 4, depth // 2))
+            if not stages or first_fit <= stages[0].since:
+                stages.insert(0, Stage(depth, first_fit, width))
+        return tuple(stages)
+
+    @property
+    def warm_up(self) -> int:
+        season = self.filling_season()
+        return next(stage.first_fit for stage in self.stages if stage.since >= season)
+
+    def init(self, start: Tensor) -> Lags:
+        def zeros(*shape: int) -> Tensor:
+            return start.new_zeros(*start.shape, *shape)
+
+        width = len(self.offsets)
+        last_value = torch.cat([zeros(1) + 1, zeros(width - 1)], -1)
+        sums = self.sum_rows(zeros(1 + width, 0), zeros(1, 0), 0)
+        return Lags(
+            origin=start,
+            values=zeros(self.offsets[-1] + LONGEST_WAIT),
+            seen=zeros(LONGEST_WAIT),
+            filler=Filler.begin(start, self.filling_season()),
+            fit=Fit(last_value, zeros(1), zeros(1), zeros(1), sums, made=0),
+            rounds=0,
+            due=self.stages[0].first_fit,
+        )
+
+    def forecast(self, state: Lags, leads: int, outside: Tensor | None = None) -> Tensor:
+        values, fit = state.values, state.fit
+        ahead = self._extrapolate(fit, values, 1, min(leads, LEADS_AT_ONCE)).squeeze(-1)
+        while ahead.shape[-1] < leads:
+            more = self._extrapolate(fit, torch.cat([values, ahead], -1), 1, LEADS_AT_ONCE)
+            ahead = torch.cat([ahead, more.squeeze(-1)], -1)[..., :leads]
+        return _restrain(ahead, fit, values[..., -1:]).mT + state.origin.unsqueeze(-2)
+
+    def update(self, state: Lags, observed: Tensor, outside: Tensor | None = None) -> Lags:
+        value, filler = state.filler.step(observed)
+        values, seen = (
+            push(state.values, value),
+            push(state.seen, present(observed).expand_as(value)),
+        )
+        fit, rounds, due = state.fit, state.rounds + 1, state.due
+        if rounds == due:
+            fit, due = self._refit(fit, values, seen, rounds)
+        return Lags(filler.origin, values, seen, filler, fit, rounds, due)
+
+    def sweep(
+        self, state: Lags, series: Tensor, leads: int, outside: Tensor | None
+    ) -> tuple[Tensor, Lags]:
+        filled, guesses, filler = state.filler.sweep(series)
+        values = torch.cat([state.values, filled], -1)
+        seen = torch.cat([state.seen, present(series)], -1)
+        kept, total = state.values.shape[-1], series.shape[-1]
+        reads = len(_tables(self.offsets, leads, series.device).reads)
+        most = max(1, VALUES_AT_ONCE // (state.origin.numel() * max(reads, leads)))
+        forecasts = series.new_empty(*series.shape[:-1], leads, total)
+        fit, due, first = state.fit, state.due, 0
+        while first < total:
+            stop = min(total, due - state.rounds, first + most)
+            known = values[..., : kept + stop - 1]
+            ahead = self._extrapolate(fit, known, stop - first, leads)
+            last = known[..., first - stop :]
+            forecasts[..., first:stop] = _restrain(ahead.movedim(-2, 0), fit, last).movedim(0, -2)
+            if state.rounds + stop == due:
+                past = values[..., : kept + stop], seen[..., : LONGEST_WAIT + stop]
+                fit, due = self._refit(fit, *past, due)
+            first = stop
+        forecasts += guesses.origin.unsqueeze(-2)
+        values, seen = values[..., total:], seen[..., total:]
+        return forecasts, Lags(filler.origin, values, seen, filler, fit, state.rounds + total, due)
+
+    def _extrapolate(self, fit: Fit, known: Tensor, count: int, leads: int) -> Tensor:
+        """The forecasts (..., leads, count) made after each of the last `count` known values."""
+        tables = _tables(self.offsets, leads, known.device)
+        weights = torch.nn.functional.pad(fit.weights, (0, 1))
+        from_past = weights.index_select(-1, tables.past).unflatten(-1, (leads, -1))
+        from_ahead = weights.neg().index_select(-1, tables.ahead).unflatten(-1, (leads, leads))
+        driven = from_past @ _shifted(known, tables.reads - 1, count) + fit.intercept.unsqueeze(-1)
+        ahead: Tensor = torch.linalg.solve_triangular(
+            from_ahead, driven, upper=False, unitriangular=True
+        )
+        return ahead
+
+    def _refit(self, fit: Fit, values: Tensor, seen: Tensor, now: int) -> tuple[Fit, int]:
+        """The fit before round `now`, where `values` and `seen` end, and when the next is due."""
+        stage = next(stage for stage in reversed(self.stages) if stage.first_fit <= now)
+        opening = now == stage.first_fit
+        sums = torch.zeros_like(fit.sums) if opening else fit.sums
+        shifts = torch.tensor((0, *self.offsets), device=values.device)
+        most = max(1, VALUES_AT_ONCE // (fit.low.numel() * len(shifts)))
+        for first in range(stage.since if opening else fit.made, now, most):
+            count = min(most, now - first)
+            later = now - first - count
+            rows = _shifted(values, shifts + later, count)
+            observed = seen[..., None, first - now : -later or None]
+            sums = sums + self.sum_rows(rows, observed, first)
+
+        weights, intercept = self.solve(sums, fit.weights[..., : stage.width])
+        weights = torch.nn.functional.pad(weights, (0, len(self.offsets) - stage.width))
+        usable = intercept.isfinite()
+        low, high = values[..., max(fit.made - now, -2 * LONGEST_WAIT) :].aminmax(
+            dim=-1, keepdim=True
+        )
+        refitted = Fit(
+            torch.where(usable, weights, fit.weights),
+            torch.where(usable, intercept, fit.intercept),
+            low.minimum(fit.low),
+            high.maximum(fit.high),
+            sums,
+            now,
+        )
+        return refitted, self._next_fit(stage, now)
+
+    def _next_fit(self, stage: Stage, now: int) -> int:
+        """Refit whenever the data have grown by half, so that fitting soon costs little."""
+        due = now + min(LONGEST_WAIT, max(4, (now - stage.since) // 2))
+        following = next((later for later in self.stages if later.since > stage.since), None)
+        return following.first_fit if following and due > following.since else due
+
+
+class _Tables(NamedTuple):
+    """Where each weight acts in a window. The slot after the last weight holds zero."""
+
+    reads: Tensor  # (C,) how far back the values lie that some lead reads
+    past: Tensor  # (leads * C,) the slot that links each lead to each of them
+    ahead: Tensor  # (leads * leads,) the slot that links each lead to each earlier lead
+
+
+@lru_cache(maxsize=16)
+def _tables(offsets: tuple[int, ...], leads: int, device: torch.device) -> _Tables:
+    lags, lead = torch.tensor(offsets, device=device), torch.arange(leads, device=device)
+    slots = lags.new_full((offsets[-1] + leads + 1,), len(offsets))
+    slots[lags] = torch.arange(len(offsets), device=device)
+    reads = (lags[:, None] - lead).clamp(min=1).unique()
+    past, ahead = slots[lead[:, None] + reads], slots[(lead[:, None] - lead).clamp(min=0)]
+    return _Tables(reads, past.flatten(), ahead.flatten())
+
+
+def _shifted(values: Tensor, shifts: Tensor, count: int) -> Tensor:
+    """The `count` values that end `shift` before the end, for each shift: (..., shifts, count)."""
+    windows = values.unfold(-1, count, 1)
+    return windows[..., windows.shape[-2] - 1 - shifts, :]
+
+
+def _restrain(ahead: Tensor, fit: Fit, last: Tensor) -> Tensor:
+    """Keep forecasts within the range seen, widened by its own width on each side.
+
+    A fit to few rounds, or to a spike, can be explosive, and its far leads would be absurd.
+    """
+    width = fit.high - fit.low
+    low, high = last.minimum(fit.low) - width, last.maximum(fit.high) + width
+    return ahead.nan_to_num().clamp(low, high)

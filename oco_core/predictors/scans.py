@@ -1,0 +1,100 @@
+"""Recurrences along the last dimension, without a loop over rounds.
+
+Each result depends on earlier entries alone, to the last bit, so none can leak the future.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Elements = tuple[Tensor, ...]
+
+
+def scan(combine: Callable[[Elements, Elements], Elements], elements: Elements) -> Elements:
+    """All prefixes under an associative `combine(earlier, later)`: linear work, log depth."""
+    count = elements[0].shape[-1]
+    if count < 2:
+        return elements
+
+    def every_other(parts: Elements, first: int, stop: int | None = None) -> Elements:
+        return tuple(part[..., first:stop:2] for part in parts)
+
+    odd = scan(combine, combine(every_other(elements, 0, count - 1), every_other(elements, 1)))
+    even = combine(tuple(part[..., : (count - 1) // 2] for part in odd), every_other(elements, 2))
+    prefixes = tuple(part.clone() for part in elements)
+    for prefix, at_odd, at_even in zip(prefixes, odd, even, strict=True):
+        prefix[..., 1::2] = at_odd
+        prefix[..., 2::2] = at_even
+    return prefixes
+
+
+def _compose(earlier: Elements, later: Elements) -> Elements:
+    return later[0] * earlier[0], torch.addcmul(later[1], later[0], earlier[1])
+
+
+def linear_scan(start: Tensor, decay: Tensor, drive: Tensor) -> Tensor:
+    """x_0 = start (...), x_{t+1} = decay_t x_t + drive_t (..., T); gives (..., T + 1)."""
+    decay = prepend(torch.zeros_like(start), decay.expand_as(drive))
+    return scan(_compose, (decay, prepend(start, drive)))[1]
+
+
+def prepend(first: Tensor, rest: Tensor) -> Tensor:
+    """Put `first` (...) before `rest` (..., T)."""
+    return torch.cat([first.unsqueeze(-1), rest], -1)
+
+
+def push(buffer: Tensor, newest: Tensor) -> Tensor:
+    """Drop the oldest entry of `buffer` (..., L) and add `newest` (...) at its end."""
+    return torch.cat([buffer[..., 1:], newest.unsqueeze(-1)], -1)
+
+
+def running_sum(start: Tensor, terms: Tensor) -> Tensor:
+    """x_0 = start (...), x_{t+1} = x_t + terms_t (..., T); gives (..., T + 1)."""
+    # Adding the start last keeps a large offset from eating the digits of every term.
+    return prepend(start, start.unsqueeze(-1) + terms.cumsum(-1))
+
+
+def latest_present(values: Tensor) -> Tensor:
+    """The index of the latest entry up to each that is not NaN; 0 where there is none."""
+    places = torch.arange(values.shape[-1], device=values.device)
+    return (places * ~values.isnan()).cummax(-1).values
+
+
+def carry_forward(values: Tensor) -> Tensor:
+    """Replace each NaN by the latest value before it."""
+    return values.gather(-1, latest_present(values))
+
+
+def fold(series: Tensor, season: int) -> Tensor:
+    """Cut (..., T) into seasons, (..., cycles, season), with NaN after the end."""
+    padded = torch.nn.functional.pad(series, (0, -series.shape[-1] % season), value=math.nan)
+    return padded.unflatten(-1, (-1, season))
+
+
+def along_phases(scanner: Callable[[Tensor], Tensor], cycle: Tensor, series: Tensor) -> Tensor:
+    """Scan each phase of the season apart, from `cycle` (..., m) on through `series` (..., T).
+
+    Gives (..., m + T): entry t is what stands for round t's phase before that round.
+    """
+    joined = torch.cat([cycle, series], -1)
+    return scanner(fold(joined, cycle.shape[-1]).mT).mT.flatten(-2)[..., : joined.shape[-1]]
+
+
+def by_lead(cycle: Tensor, leads: int) -> Tensor:
+    """Repeat or cut one season (..., m, k) to (..., leads, k)."""
+    season = cycle.shape[-2]
+    if leads <= season:
+        return cycle[..., :leads, :]
+    return cycle.index_select(-2, torch.arange(leads, device=cycle.device) % season)
+
+
+def coming_cycles(track: Tensor, season: int) -> Tensor:
+    """A view (..., m, T) of the season ahead of each round of a result of `along_phases`."""
+    return track[..., :-1].unfold(-1, season, 1).mT
+
+
+def fill_in(values: Tensor, otherwise: Tensor) -> Tensor:
+    """`values`, with `otherwise` in place of each NaN."""
+    return torch.where(values.isnan(), otherwise, values)
