@@ -1,0 +1,1 @@
+"""Speed and trial counts, each measured beside its peers."""

@@ -1,0 +1,125 @@
+"""What a study concluded, as plain data: printed, journalled, mirrored and drawn in the report."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel, ConfigDict
+
+MAX_POINTS = 600
+
+
+class Record(BaseModel):
+    """`model_dump()` gives its JSON, and `model_validate` reads that back."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Interval(Record):
+    """A mean with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def tie(self) -> bool:
+        return self.low <= 0 <= self.high
+
+
+class Row(Record):
+    """One contender on the held-out data.
+
+    Attributes:
+        key: A short name, such as "tuned" or "default", for JSON and MLflow.
+        params: Its whole setting; empty for a reference such as the offline optimum.
+        loss: In the units of a trial's value. None if it failed.
+        saving: Its loss less the tuned one's, paired. Positive where tuning is ahead.
+    """
+
+    key: str
+    label: str
+    params: dict[str, Any] = {}
+    loss: float | None = None
+    metrics: dict[str, float] = {}
+    saving: Interval | None = None
+    error: str | None = None
+
+
+class Series(Record):
+    """Points to draw. None is a gap. In a "spread" chart `y` is a sample, and `x` is empty."""
+
+    label: str
+    x: list[Any] = []
+    y: list[float | None]
+
+    @classmethod
+    def of(cls, label: str, x: ArrayLike | Sequence[Any], y: ArrayLike) -> "Series":
+        """From arrays, thinned evenly to at most `MAX_POINTS` points."""
+        values, places = np.asarray(y, dtype=float), np.asarray(x)
+        kept = np.linspace(0, len(values) - 1, min(len(values), MAX_POINTS)).round().astype(int)
+        return cls(
+            label=label,
+            x=places[kept].tolist() if places.size else [],
+            y=[value if math.isfinite(value) else None for value in values[kept].tolist()],
+        )
+
+
+class Chart(Record):
+    """A picture's content.
+
+    Attributes:
+        key: Its name among a study's figures, such as "cumulative_regret".
+        kind: Lines over x; a bar for each label in x; or the spread of each series' sample.
+        marks: Places on the x axis to point out, by label.
+        stepped: Whether each series, whose x must then be whole, is also an MLflow metric.
+    """
+
+    key: str
+    title: str
+    x_label: str
+    y_label: str
+    series: list[Series]
+    kind: Literal["lines", "bars", "spread"] = "lines"
+    caption: str = ""
+    log_x: bool = False
+    marks: dict[str, float] = {}
+    stepped: bool = False
+
+
+class Findings(Record):
+    """The verdict.
+
+    Attributes:
+        headline: One sentence that a person can act on.
+        remarks: Further sentences, most useful first.
+        setting: The winner's whole setting, fixed values included.
+        judged_on: The held-out data in words; empty for an objective that has none.
+        loss_label: What a trial's value measures, such as "cost per round".
+        figures: Other named results, such as shadow prices and the theory's bounds.
+    """
+
+    headline: str
+    remarks: list[str] = []
+    setting: dict[str, Any] = {}
+    judged_on: str = ""
+    loss_label: str = "loss"
+    rows: list[Row] = []
+    charts: list[Chart] = []
+    figures: dict[str, Any] = {}
+
+
+def number(value: Any) -> str:
+    """A value as a person would write it, to four or more significant digits."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return "-" if value is None else str(value)
+    if isinstance(value, int) or 1_000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.4g}"
+
+
+def in_words(setting: dict[str, Any]) -> str:
+    """A setting on one line."""
+    return ", ".join(f"{name} = {number(value)}" for name, value in setting.items())

@@ -1,0 +1,49 @@
+"""The kinds of `[problem]`, and the passage from one to its task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, ClassVar
+
+from oco_core.errors import OcoError
+from oco_core.kinds import Kinds
+from tuner.errors import InputError
+from tuner.studyfile.document import StudyFile
+from tuner.studyfile.tables import Table, read_table
+
+if TYPE_CHECKING:
+    from tuner.oco.task import OcoTask
+
+
+class Problem(Table, ABC):
+    """The keys of one kind of `[problem]`. Any subclass in this package with a `kind` is found."""
+
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def task(self, file: StudyFile) -> "OcoTask":
+        """Read the data and the other tables, and refuse whatever cannot work."""
+
+
+PROBLEMS: Kinds[Problem] = Kinds("tuner.oco", Problem)
+
+
+def load_problem(file: StudyFile) -> "OcoTask":
+    """The task for a study file that has a `[problem]`."""
+    file.refuse("space", because="beside [problem]; ranges go in [algorithm] and [predictor]")
+    if file.head.direction != "minimize":
+        raise InputError(f"{file.place} has direction = 'maximize', but a cost is minimised.")
+    keys = file.table("problem")
+    where = file.where("problem")
+    with blaming(where):
+        cls = PROBLEMS.find(str(keys.pop("kind", "tracking")), file.folder)
+        return read_table(cls, keys, where).task(file)
+
+
+@contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Turn the library's refusals into errors that name the place in the study file."""
+    try:
+        yield
+    except OcoError as error:
+        raise InputError(f"{where}: {error}") from None

@@ -1,0 +1,163 @@
+"""A study file as written: its top-level keys, checked, and its tables, not yet."""
+
+import copy
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tuner.errors import InputError
+from tuner.studyfile.tables import Table, read_table, unknown_key
+
+FORMAT = 1
+MAX_BYTES = 16 << 20
+SECTIONS = ("problem", "algorithm", "predictor", "noise", "forecast", "objective", "space", "sweep")
+
+
+class LooksKeys(Table):
+    """Cheap first looks."""
+
+    count: int = Field(ge=1, description="how many settings get a cheap look")
+    share: float = Field(gt=0, lt=1, description="the part of the data that each look sees")
+
+
+class Head(Table):
+    """The keys above the first table."""
+
+    name: str | None = Field(None, description="the study's name (default: the file's)")
+    trials: int | None = Field(
+        None, ge=1, description="how many trials in all, earlier ones included (default: 60)"
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="the seed of the search and of generated data")
+    direction: Literal["minimize", "maximize"] = Field("minimize", description="which way is better")
+    sampler: str = Field("gp", description='"gp", "tpe", "sobol" or "random"')
+    objectives: list[str] | dict[str, str] | None = Field(
+        None, description="metrics to trade against each other, for a Pareto front"
+    )
+    limits: dict[str, Any] | None = Field(
+        None, description="the most that other metrics may be, as in { violation = 5 }"
+    )
+    noisy: bool | None = Field(
+        None, description="whether one setting can score differently twice (default: noticed)"
+    )
+    timeout: float | None = Field(None, gt=0, description="seconds after which no trial starts")
+    trial_timeout: float | None = Field(None, gt=0, description="seconds that one trial may take")
+    workers: int | None = Field(None, ge=1, description="how many trials run at once")
+    prune: bool = Field(False, description="end trials whose intermediate values are behind")
+    stop_early: bool = Field(False, description="stop when no more gain is expected")
+    looks: LooksKeys | None = Field(
+        None, description="cheap first looks, as in { count = 32, share = 0.25 }"
+    )
+    warm_start: str | list[str] | None = Field(
+        None, description="earlier studies or MLflow experiments to learn from, by name"
+    )
+    device: str = Field("cpu", description='where rollouts run, such as "cuda"')
+    format: int = Field(FORMAT, ge=1, description="the version of the study-file format")
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    """The parsed content, with where it came from. `path` is None for a dict."""
+
+    content: Mapping[str, Any]
+    path: Path | None = None
+    text: str | None = None
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "StudyFile":
+        path = Path(path).expanduser()
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise InputError(
+                    f"{path} is over {MAX_BYTES >> 20} MB, the limit for a study file. "
+                    "Put data in a file of its own, and name that as the trace."
+                )
+            text = path.read_text(encoding="utf-8-sig")
+            return cls(tomllib.loads(text), path, text)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Check the study file's path.") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        except RecursionError:
+            raise InputError(f"{path} nests lists or tables too deeply. Flatten them.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(
+                f"{path} is not valid TOML: {error}. Put text in straight quotes, write numbers "
+                "as 0.5, and write paths with / or in 'single quotes'."
+            ) from None
+
+    @cached_property
+    def head(self) -> Head:
+        version = self.content.get("format", FORMAT)
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(
+                f"{self.place} has format = {version}, and this release reads up to {FORMAT}. "
+                "Upgrade oco-tuner."
+            )
+        keys = {key: value for key, value in self.content.items() if key not in SECTIONS}
+        for key in keys.keys() - Head.model_fields.keys():
+            raise InputError(f"{self.place} {unknown_key(key, [*SECTIONS, *Head.model_fields])}")
+        return read_table(Head, keys, self.place)
+
+    @property
+    def name(self) -> str:
+        return self.head.name or (self.path.stem if self.path else "study")
+
+    @property
+    def place(self) -> str:
+        return str(self.path) if self.path else "The study"
+
+    @property
+    def folder(self) -> Path:
+        """What the paths in the file are relative to."""
+        return self.path.parent if self.path else Path()
+
+    def where(self, section: str) -> str:
+        """The place of a table, to begin an error with."""
+        return f"{self.place}: [{section}]"
+
+    def table(self, section: str) -> dict[str, Any]:
+        """A table's keys; none if it is absent."""
+        table = self.content.get(section, {})
+        if not isinstance(table, Mapping):
+            raise InputError(
+                f"{self.place} gives {section} as a value, but it is a table. "
+                f"Write [{section}] on a line of its own, with its keys below."
+            )
+        return dict(table)
+
+    def refuse(self, *sections: str, because: str) -> None:
+        """Refuse tables that this kind of study would ignore."""
+        for section in sections:
+            if section in self.content:
+                raise InputError(f"{self.where(section)} has no use {because}. Remove it.")
+
+    def with_values(self, changes: Mapping[str, Any]) -> "StudyFile":
+        """A copy with keys such as "trials" or "problem.rounds" set; None removes one."""
+        content = dict(self.content)
+        for dotted, value in changes.items():
+            *sections, key = dotted.split(".")
+            table = content
+            for section in sections:
+                table[section] = copy.copy(table.get(section, {}))
+                table = table[section]
+            if value is None:
+                table.pop(key, None)
+            else:
+                table[key] = value
+        return StudyFile(content, self.path) if changes else self
+
+    @cached_property
+    def source(self) -> str | None:
+        """The file's text, or TOML for the content; None if that holds arrays or data frames."""
+        import tomli_w
+
+        try:
+            return self.text or tomli_w.dumps(self.content)
+        except TypeError:
+            return None

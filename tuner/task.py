@@ -1,0 +1,94 @@
+"""What is tuned: a space, an objective, and how to judge the winner."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tuner.trial import Params, Result
+
+if TYPE_CHECKING:
+    from tuner.findings import Findings
+    from tuner.study import Study
+    from tuner.studyfile.document import StudyFile
+
+
+@dataclass(frozen=True)
+class About:
+    """Where a study comes from.
+
+    Attributes:
+        identity: JSON that joins the fingerprint, such as the problem and its data's hash.
+        source: The text of the study file.
+        path: Where the study file was.
+        data: The data set's "name", "hash" and "rows"; empty for generated data.
+        code: A hash of the user's own code that the objective runs.
+        fixed: Settings that are not searched, which MLflow shows beside those that are.
+    """
+
+    identity: dict[str, Any] = field(default_factory=dict)
+    source: str | None = None
+    path: str | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+    code: str | None = None
+    fixed: dict[str, Any] = field(default_factory=dict)
+
+
+class BatchObjective(Protocol):
+    """An objective that is cheaper for several settings at once, or for a part of its work."""
+
+    lanes: int
+    """How many settings are best asked for together."""
+
+    def measure(self, settings: Sequence[Params], share: float = 1.0) -> list[Result | Exception]:
+        """An outcome for each setting, from `share` of the data. One failure spares the rest."""
+
+
+class Task(ABC):
+    """A loaded study file.
+
+    Attributes:
+        space: The searched parameters, by name.
+        starts: Settings to try after the defaults.
+        notes: What the user should hear before the first trial.
+    """
+
+    space: dict[str, Any]
+    starts: Sequence[Params] = ()
+    notes: Sequence[str] = ()
+    noisy: bool | None = None
+
+    def __init__(self, file: StudyFile) -> None:
+        self.file = file
+
+    @property
+    @abstractmethod
+    def defaults(self) -> Params:
+        """Each searched parameter at its default."""
+
+    @property
+    @abstractmethod
+    def objective(self) -> Any:
+        """What `Study.optimize` runs: a function, or a `BatchObjective`."""
+
+    @property
+    @abstractmethod
+    def about(self) -> About:
+        """What tells this study from another of the same name."""
+
+    @abstractmethod
+    def evaluate(self, params: Mapping[str, Any]) -> float:
+        """The tuning loss of one setting."""
+
+    @abstractmethod
+    def judge(self, study: Study) -> tuple[Findings, list[Path]]:
+        """The verdict on a study that has a best trial, and the files written to its folder."""
+
+    def run(self, store: str | Path | None = ".", **options: Any) -> Study:
+        """Tune, judge the winner and write the report. `options` go to `Study.optimize`."""
+        from tuner.studyfile.running import run
+
+        return run(self, store, **options)
