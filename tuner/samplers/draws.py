@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tuner.space import Choice, Space
+from tuner.space import Space
 from tuner.space.parameters import Array
 from tuner.trial import Params, Trial
 
 _RANDOM_TRIES = 512
 _SOBOL_BLOCK = 64
+_SPARE_KEYS = 50_000
+_KEYS: WeakKeyDictionary[Space, dict[int, tuple[Params, bytes]]] = WeakKeyDictionary()
 
 
 def generator(seed: int, number: int) -> np.random.Generator:
@@ -44,19 +46,13 @@ class Tried:
 
     def __init__(self, space: Space, trials: Sequence[Trial]) -> None:
         self._space = space
-        self._choices = {n: p for n, p in space.parameters.items() if isinstance(p, Choice)}
-        self._keys = {self.key(trial.params) for trial in trials}
-
-    def key(self, params: Params) -> tuple[Any, ...]:
-        """Equal for equal settings, and hashable whatever the options are."""
-        codes = {n: choice.encode(params[n]) for n, choice in self._choices.items() if n in params}
-        return tuple(map({**params, **codes}.get, self._space.names))
+        self._keys = set(keys(space, trials))
 
     def add(self, params: Params) -> None:
-        self._keys.add(self.key(params))
+        self._keys.add(_key(self._space, params))
 
     def __contains__(self, params: Params) -> bool:
-        return self.key(params) in self._keys
+        return _key(self._space, params) in self._keys
 
     def fresh(self, preferred: Iterable[Params], rng: np.random.Generator) -> Params | None:
         """The first untried of `preferred`, else any untried setting; None if there is none."""
@@ -67,3 +63,27 @@ class Tried:
         yield from map(space.decode, space.draw(rng.random((_RANDOM_TRIES, len(space.names)))))
         if space.size is not None:
             yield from space.grid()
+
+
+def keys(space: Space, trials: Sequence[Trial]) -> list[bytes]:
+    """Each trial's codes as bytes, which are equal for equal settings."""
+    known = _KEYS.setdefault(space, {})
+    if len(known) > 2 * len(trials) + _SPARE_KEYS:
+        known.clear()
+    found = []
+    for trial in trials:
+        entry = known.get(id(trial.params))
+        if entry is None:
+            # Holding the dict keeps its id from being reused.
+            entry = known[id(trial.params)] = trial.params, _key(space, trial.params)
+        found.append(entry[1])
+    return found
+
+
+def encoded(space: Space, trials: Sequence[Trial]) -> Array:
+    """The (n, d) codes of trials."""
+    return np.frombuffer(b"".join(keys(space, trials))).reshape(len(trials), len(space.names))
+
+
+def _key(space: Space, params: Params) -> bytes:
+    return (space.encode(params) + 0.0).tobytes()  # Adding zero turns -0.0 into 0.0.

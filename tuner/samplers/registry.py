@@ -6,10 +6,20 @@ from collections.abc import Callable
 
 from tuner.errors import InputError
 from tuner.samplers.base import Sampler
+from tuner.samplers.gp import GPSampler
 from tuner.samplers.plain import RandomSampler, SobolSampler
 
+
+def _tpe() -> Sampler:
+    from tuner.hyperopt_bridge.tpe import TPESampler
+
+    return TPESampler()
+
+
 SAMPLERS: dict[str, Callable[[], Sampler]] = {
-    "gp": SobolSampler,
+    "gp": GPSampler,
+    "gp-pi": lambda: GPSampler("pi"),
+    "tpe": _tpe,
     "sobol": SobolSampler,
     "random": RandomSampler,
 }

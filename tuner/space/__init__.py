@@ -1,6 +1,7 @@
 """Search spaces: the parameters of a study, their ranges, and when each is active."""
 
-from tuner.space.parameters import Choice, Int, Parameter, Range, Real
+from tuner.space.choice import Choice
+from tuner.space.parameters import Int, Parameter, Range, Real
 from tuner.space.space import Space
 
 __all__ = ["Choice", "Int", "Parameter", "Range", "Real", "Space"]

@@ -7,7 +7,8 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
-from tuner.space.parameters import MAX_OPTIONS, Choice, Parameter
+from tuner.space.choice import MAX_OPTIONS, Choice
+from tuner.space.parameters import Parameter
 
 Clause = dict[str, frozenset[float]]
 """Holds when every parent named is active with one of the codes listed."""

@@ -1,16 +1,14 @@
-"""The kinds of parameter, and the codes by which samplers see their values.
+"""Parameters and ranges, and the codes by which samplers see their values.
 
 A range's code is a position in [0, 1]; a choice's code is the index of its option.
 """
 
 from __future__ import annotations
 
-import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from numbers import Integral
 from numbers import Real as Number
 from typing import Any
@@ -18,12 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.space.labels import label, plain
-
 Array = NDArray[np.float64]
 When = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
-MAX_OPTIONS = 10_000
 MAX_INTEGER = 2**64
 
 
@@ -55,8 +50,12 @@ class Parameter(ABC):
         """The value of a code, as a plain Python object."""
 
     @abstractmethod
+    def snap(self, positions: Array) -> Array:
+        """The codes of the values that lie at positions in [0, 1]."""
+
     def draw(self, uniform: Array) -> Array:
-        """Codes of actual values, from draws in [0, 1]."""
+        """Codes that follow the parameter's distribution, from uniform draws in [0, 1]."""
+        return self.snap(uniform)
 
     @abstractmethod
     def values(self) -> Iterable[Any]:
@@ -137,8 +136,8 @@ class Real(Range):
         value = math.exp(min(scaled, math.log(high))) if self.log else 2 * scaled
         return min(max(float(value), low), high)
 
-    def draw(self, uniform: Array) -> Array:
-        return uniform if self.size is None else np.full_like(uniform, 0.5)
+    def snap(self, positions: Array) -> Array:
+        return positions if self.size is None else np.full_like(positions, 0.5)
 
     def values(self) -> Iterable[float]:
         return [float(self.low)]
@@ -186,8 +185,8 @@ class Int(Range):
     def decode(self, code: float) -> int:
         return int(self.low) + min(int(self._offset(code)), self.size - 1)
 
-    def draw(self, uniform: Array) -> Array:
-        return np.asarray(self._position(self._offset(uniform)))
+    def snap(self, positions: Array) -> Array:
+        return np.asarray(self._position(self._offset(positions)))
 
     def values(self) -> Iterable[int]:
         return range(int(self.low), int(self.high) + 1)
@@ -203,113 +202,6 @@ class Int(Range):
         edge, size = self.low - 0.5, float(self.size)
         along = edge * np.expm1(position * math.log1p(size / edge)) if self.log else position * size
         return np.minimum(np.maximum(np.floor(along), 0), size - 1)
-
-
-@dataclass(frozen=True)
-class Choice(Parameter):
-    """One of `options`, which may be any objects. Files and MLflow show each by its label."""
-
-    options: Sequence[Any]
-    _: KW_ONLY
-    default: Any = None
-    when: When = None
-
-    def __post_init__(self) -> None:
-        given: Any = self.options
-        if isinstance(given, range):
-            given = given[: MAX_OPTIONS + 1]
-        if isinstance(given, Iterable) and not isinstance(given, str | bytes):
-            # A set's order changes between processes, and a study must not.
-            ordered = sorted(given, key=_key) if isinstance(given, Set) else given
-            object.__setattr__(self, "options", [plain(option) for option in ordered])
-
-    @property
-    def size(self) -> int:
-        return len(self.options)
-
-    @property
-    def ordered(self) -> bool:
-        """Whether the options are numbers, so that near ones may be expected to score alike."""
-        return self.size > 2 and all(is_finite(option) for option in self.options)
-
-    @cached_property
-    def labels(self) -> list[Any]:
-        """Each option as JSON. Objects that would read alike are numbered."""
-        labels: dict[str, Any] = {}
-        for index, option in enumerate(self.options):
-            shown = label(option)
-            if _key(option) in labels:
-                shown = f"{shown} #{index}"
-            labels[_key(shown)] = shown
-        return list(labels.values())
-
-    def validate(self) -> None:
-        if not isinstance(self.options, list):
-            raise ValueError(f"the options {self.options!r} are not a list. Put them in one.")
-        if not 1 <= self.size <= MAX_OPTIONS:
-            raise ValueError(f"a choice needs 1 to {MAX_OPTIONS:,} options. For more, use Int.")
-        for index, option in enumerate(self.options):
-            if isinstance(option, Parameter):
-                raise ValueError(
-                    "an option is itself a parameter. Declare it under its own name, "
-                    "with when={...} to tie it to an option."
-                )
-            if self.encode(option) != index:
-                raise ValueError(f"the option {option!r} is listed twice. Remove one.")
-
-    def check(self, value: Any) -> Any:
-        return self.decode(self.encode(value))
-
-    def encode(self, value: Any) -> float:
-        index = self._by_identity.get(id(value))
-        if index is None:
-            index = self._by_label.get(_key(value))
-        if index is None and is_finite(value):  # 8.0 stands for 8, and 8 for 8.0.
-            twin = int(value) if value == int(value) and isinstance(value, float) else float(value)
-            index = self._by_label.get(_key(twin))
-        if index is None:
-            shown = ", ".join(map(repr, self.labels[:20])) + (", ..." if self.size > 20 else "")
-            raise ValueError(f"{value!r} is not one of the options: {shown}.")
-        return float(index)
-
-    def decode(self, code: float) -> Any:
-        return self.options[int(code)]
-
-    def draw(self, uniform: Array) -> Array:
-        return np.minimum(np.floor(uniform * self.size), self.size - 1)
-
-    def values(self) -> Iterable[Any]:
-        return self.options
-
-    def describe(self) -> dict[str, Any]:
-        return {"kind": "choice", "options": self.labels}
-
-    def usual(self) -> Any:
-        if self.default is not None:
-            return self.check(self.default)
-        return sorted(self.options)[self.size // 2] if self.ordered else self.options[0]
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Identities mean nothing in a copy.
-        return {name: value for name, value in vars(self).items() if name != "_by_identity"}
-
-    @cached_property
-    def _by_label(self) -> dict[str, int]:
-        return {_key(shown): index for index, shown in enumerate(self.labels)}
-
-    @cached_property
-    def _by_identity(self) -> dict[int, int]:
-        # Objects with no JSON form may share a label, so only identity tells them apart.
-        pairs = reversed(list(enumerate(self.options)))
-        return {id(option): index for index, option in pairs if not isinstance(option, _DATA)}
-
-
-_DATA = (str, int, float, list, tuple, dict, type(None))
-
-
-def _key(value: Any) -> str:
-    """Text that tells 1, 1.0, True and "1" apart."""
-    return json.dumps(label(value), sort_keys=True)
 
 
 def is_finite(value: Any) -> bool:

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import InputError
+from tuner.space.choice import Choice
 from tuner.space.conditions import Clause, resolve
+from tuner.space.distributions import rebuild
 from tuner.space.labels import MAX_DEPTH, label
-from tuner.space.parameters import Array, Choice, Parameter
+from tuner.space.parameters import Array, Parameter
 from tuner.trial import Params
 
 MAX_PARAMETERS = 1_000
@@ -65,6 +67,11 @@ class Space:
                 'such as {"x": tuner.Real(0, 1)}, or a hyperopt space.'
             )
         return Space(space)
+
+    @staticmethod
+    def from_description(described: Mapping[str, Any]) -> Space:
+        """The space that `describe` gave, with each option as its label."""
+        return Space({name: rebuild(entry) for name, entry in described.items()})
 
     def defaults(self) -> Params:
         """The setting to try first, or {} if no parameter was given a default."""
@@ -152,14 +159,17 @@ class Space:
         }
 
     def draw(self, uniform: Array) -> Array:
-        """The (m, d) codes of the settings that (m, d) draws in [0, 1] stand for."""
-        codes = np.empty_like(uniform)
-        for column, name in enumerate(self.names):
-            codes[:, column] = self.parameters[name].draw(uniform[:, column])
-        return self.mask(codes)
+        """The (m, d) codes of random settings, from (m, d) uniform draws in [0, 1]."""
+        return self._masked([self.parameters[name].draw for name in self.names], uniform)
 
-    def mask(self, codes: Array) -> Array:
-        """Set the inactive entries of (m, d) codes to NaN, in place."""
+    def snap(self, positions: Array) -> Array:
+        """The (m, d) codes of the settings that lie at (m, d) positions in [0, 1]."""
+        return self._masked([self.parameters[name].snap for name in self.names], positions)
+
+    def _masked(self, coders: list[Callable[[Array], Array]], cube: Array) -> Array:
+        codes = np.empty_like(cube)
+        for column, coder in enumerate(coders):
+            codes[:, column] = coder(cube[:, column])
         columns = dict(zip(self.names, codes.T, strict=True))
         for name in self.names:
             if self.conditions[name] == [{}]:

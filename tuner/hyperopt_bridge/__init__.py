@@ -1,0 +1,5 @@
+"""hyperopt's spaces, `fmin` and TPE. Its conventions, such as raw values, stay in this folder."""
+
+from tuner.hyperopt_bridge.fmin import log_trials, suggest
+
+__all__ = ["log_trials", "suggest"]

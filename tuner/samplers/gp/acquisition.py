@@ -1,0 +1,123 @@
+"""The worth of trying a point: a gain in the objectives, times the chances of its counting.
+
+Everything is a logarithm, so the factors add, and none underflows far from the best.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from tuner.samplers.gp.features import Features
+from tuner.samplers.gp.models import MAX_POINTS, Fits, Outcome
+from tuner.samplers.gp.surrogate import Score, Surrogate, improvement, log_ei, open_boxes
+from tuner.space.parameters import Array
+
+_FANTASIES = 16
+_FRONT_SIZES = {2: 48, 3: 16, 4: 10}
+_MAX_BOXES = 64
+
+
+def expected_gain(outcome: Outcome, best: float, believed: Array, kind: str) -> Score:
+    """Log expected improvement on the warped value `best`, or the log of its probability."""
+    if kind == "pi":  # Without a margin, the surest improvement is a vanishing step downhill.
+        best -= 0.01
+    return improvement(outcome.believing(believed), best, kind)
+
+
+def noisy_gain(
+    outcome: Outcome, rivals: Array, others: Array, kind: str, rng: np.random.Generator
+) -> Score:
+    """Improvement on the unknown true best of `rivals`, averaged over draws of their true values.
+
+    Each draw also fixes the values at `others`, and leaves a model without noise.
+    """
+    points = np.vstack([rivals, others])
+    mean, root = outcome.model.joint(points)
+    shocks = root @ rng.standard_normal((len(points), _FANTASIES // 2))
+    draws = mean[:, None] + np.hstack([shocks, -shocks])
+    exact = np.full(len(points), 1e-6)
+    model = Surrogate(outcome.features, outcome.hypers, points, draws, exact)
+    best = draws[: len(rivals)].min(axis=0)
+
+    def score(points: Array) -> Array:
+        mean, sd = model.predict(points)
+        each = log_ei(mean, sd, best) if kind == "ei" else log_ndtr((best - mean) / sd)
+        return _log_sum(each) - np.log(_FANTASIES)
+
+    return score
+
+
+def hypervolume_gain(
+    outcomes: list[Outcome], reached: Array, believed: Array, rng: np.random.Generator
+) -> Score:
+    """Log expected gain in the volume dominated by `reached`: (n, k) warped objectives.
+
+    With the open region tiled by boxes [l, u] and independent objectives, it is exactly
+    sum over boxes of prod over objectives of (EI(u) - EI(l)).
+    """
+    front = reached[undominated(reached)]
+    spread = np.maximum(np.ptp(front, axis=0), 0.1 * np.ptp(reached, axis=0) + 1e-3)
+    reference = front.max(axis=0) + 0.2 * spread
+    # Boxes multiply quickly with the size of the front and the number of objectives.
+    front = rng.permutation(front)[: _FRONT_SIZES.get(len(outcomes), 6)]
+    low, high = open_boxes(front, reference)
+    volume = (high - np.maximum(low, front.min(axis=0) - spread)).prod(axis=1)
+    largest = np.argsort(-volume, kind="stable")[:_MAX_BOXES]
+    corners = np.stack([np.maximum(low[largest], -1e3), high[largest]])  # (2, b, k)
+    models = [outcome.believing(believed) for outcome in outcomes]
+    edges = [np.unique(corners[..., k], return_inverse=True) for k in range(len(models))]
+
+    def score(points: Array) -> Array:
+        total = np.zeros((len(points), len(largest)))
+        for model, (levels, (lower, upper)) in zip(models, edges, strict=True):
+            below = log_ei(*model.predict(points), levels)
+            ratio = np.minimum(below[:, lower] - below[:, upper], -1e-12)
+            total += below[:, upper] + np.log(-np.expm1(ratio))
+        return _log_sum(total)
+
+    return score
+
+
+def undominated(losses: Array) -> np.ndarray:
+    """The rows of (n, k) losses that no other row beats or, earlier, ties."""
+    left, front = np.lexsort(losses.T[::-1]), []
+    while len(left):
+        front.append(left[0])
+        left = left[(losses[left] < losses[left[0]]).any(axis=1)]
+    return np.array(front)
+
+
+def chance_of_success(features: Features, fits: Fits, ran: Array, failed: Array) -> Score:
+    """The log of the chance that a point does not fail, from the points that ran and failed.
+
+    A smooth model of the labels finds which parameters matter. A rough one then interpolates
+    them: it is sure of failure between failures, and even between a failure and a success, so
+    the search bisects towards an edge.
+    """
+    ran, failed = ran[-MAX_POINTS // 2 :], failed[-MAX_POINTS // 2 :]
+    points = np.vstack([ran, failed])
+    labels = np.repeat([-1.0, 1.0], [len(ran), len(failed)])
+    exact = np.zeros(len(points))
+    smooth = Outcome("failure", fits, features, points, labels, exact, noisy=True).hypers
+    relative = smooth.lengthscales / smooth.lengthscales.min()
+    rough = smooth._replace(signal=1.0, trend=0.0, lengthscales=relative**2)
+    model = Surrogate(features, rough, points, labels[:, None], exact + 1e-6, smoothness=0.5)
+    chance = improvement(model, 0.0, "pi")
+    return lambda points: 2 * chance(points)
+
+
+def distance_from(pending: Array, radius: float) -> Score:
+    """A penalty within about `radius` of any pending point, so that a batch spreads out."""
+
+    def score(points: Array) -> Array:
+        squared = (points**2).sum(axis=1)[:, None] + (pending**2).sum(axis=1)
+        nearest = (squared - 2 * points @ pending.T).min(axis=1)
+        return np.asarray(-50 * np.maximum(1 - np.sqrt(np.maximum(nearest, 0)) / radius, 0))
+
+    return score
+
+
+def _log_sum(logs: Array) -> Array:
+    top = logs.max(axis=1)
+    return np.asarray(top + np.log(np.exp(logs - top[:, None]).sum(axis=1)))

@@ -1,0 +1,126 @@
+"""All that the models believe about a study, and the proposal that follows from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tuner.samplers.gp import acquisition
+from tuner.samplers.gp.features import features_of
+from tuner.samplers.gp.history import FULL, History
+from tuner.samplers.gp.knobs import K
+from tuner.samplers.gp.models import MAX_POINTS, Fits, Outcome, located, thinned
+from tuner.samplers.gp.search import Search
+from tuner.samplers.gp.surrogate import Score, improvement
+from tuner.space import Space
+from tuner.space.parameters import Array
+from tuner.trial import Trial
+
+
+class Beliefs:
+    """A model of each objective and of each limited metric.
+
+    Attributes:
+        history: The observations modelled, which are not all of a long study's.
+        expected: (n, k) the warped objectives that a full trial of each would truly score.
+        leaders: The rows of `history` from best to worst.
+    """
+
+    def __init__(self, space: Space, history: History, fits: Fits, noisy: bool, tag: str = "") -> None:
+        self.space, self.noisy, self.fits = space, noisy, fits
+        self.features = features = features_of(space)
+        self.history = history = thinned(history, _leaders(history))
+        points, count = located(features, history), history.objectives
+        none = np.zeros(len(points))
+        self.objectives = [
+            Outcome(
+                f"{tag}{'noisy ' * noisy}objective {k}", fits, features, points, history.outcomes[:, k],
+                none if k else history.errors, noisy, bend=count == 1,
+            )
+            for k in range(count)
+        ]  # fmt: skip
+        self.limited = [
+            Outcome(f"{tag}limit {k}", fits, features, points, column, none, noisy, include=ceiling)
+            for k, (column, ceiling) in enumerate(
+                zip(history.outcomes.T[count:], history.ceilings, strict=True)
+            )
+        ]
+        self.points = features(history.codes)
+        self.expected = np.stack([outcome.values for outcome in self.objectives], axis=1)
+        self.leaders = history.ranking()
+        unsure = (history.source != FULL) | noisy
+        if unsure.any():
+            self.expected[unsure] = self.means(self.points[unsure])
+            if history.feasible.any():
+                self.leaders = np.lexsort((self.expected[:, 0], ~history.feasible))
+
+    def means(self, points: Array) -> Array:
+        """The (m, k) warped objectives expected at points."""
+        return np.stack([outcome.mean(points) for outcome in self.objectives], axis=1)
+
+    def worth(self, kind: str, rng: np.random.Generator) -> Score:
+        """The acquisition function."""
+        features, history = self.features, self.history
+        pending = features(history.pending[-MAX_POINTS:])
+        failed = features(history.failed[-MAX_POINTS // 2 :])
+        terms = []
+        hopeful = np.ones(len(pending), dtype=bool)
+        for outcome, ceiling in zip(self.limited, history.ceilings, strict=True):
+            level = float(outcome.warped(ceiling))
+            terms.append(improvement(outcome.believing(pending), level, "pi"))
+            if len(pending):
+                hopeful &= outcome.mean(pending) <= level
+        if len(failed):
+            ran = self.points[self.leaders[::-1]]
+            terms.append(acquisition.chance_of_success(features, self.fits, ran, failed))
+        if len(pending):
+            terms.append(acquisition.distance_from(pending, K.get("apart", 0.03)))
+        if history.feasible.any():  # Until then, the only gain is to keep the limits.
+            others = np.vstack([pending[~hopeful], failed])
+            terms.append(self._gain(kind, pending[hopeful], others, rng))
+        return lambda points: np.sum([term(points) for term in terms], axis=0)
+
+    def _gain(self, kind: str, hopeful: Array, others: Array, rng: np.random.Generator) -> Score:
+        """The gain over the feasible trials and the `hopeful` pending ones."""
+        feasible, first = self.history.feasible, self.objectives[0]
+        reached = self.expected[feasible]
+        if len(hopeful):
+            reached = np.vstack([reached, self.means(hopeful)])
+        believed = np.vstack([hopeful, others])
+        if len(self.objectives) > 1:
+            return acquisition.hypervolume_gain(self.objectives, reached, believed, rng)
+        if self.noisy:
+            rivals = np.vstack([self.points[feasible], hopeful])
+            others = np.vstack([self.points[~feasible], others])
+            return acquisition.noisy_gain(first, rivals, others, kind, rng)
+        if self.history.source.any():
+            # Looking again at a cheap look is not on offer, so its doubt is no gain.
+            believed = np.vstack([believed, self.points[self.history.source == 1]])
+        return acquisition.expected_gain(first, reached.min(), believed, kind)
+
+    def candidates(self, kind: str, radius: float | None, rng: np.random.Generator) -> tuple[Array, Array]:
+        """(m, d) codes and their (m,) worth, best first; within `radius` of the best if given."""
+        leaders = self.leaders
+        if len(self.objectives) > 1:
+            leaders = _leaders(self.history, rng)
+        search = Search(self.space, self.features, self.history.codes[leaders], rng)
+        reach = None
+        if radius is not None:
+            ranges = self.features.ranges
+            reach = np.ones(len(self.space.names))
+            lengths = self.objectives[0].hypers.lengthscales[: len(ranges)]
+            if ranges:
+                reach[ranges] = radius * (lengths / np.exp(np.log(lengths).mean())) ** K.get("ard", 1.0)
+        return search.run(self.worth(kind, rng), reach)
+
+
+def _leaders(history: History, rng: np.random.Generator | None = None) -> np.ndarray:
+    """Rows from best to worst, the whole Pareto front leading, shuffled if `rng` is given."""
+    ranking = history.ranking()
+    feasible = np.flatnonzero(history.feasible)
+    if history.objectives == 1 or not len(feasible):
+        return ranking
+    front = feasible[acquisition.undominated(history.outcomes[feasible, : history.objectives])]
+    front = (rng or np.random.default_rng(len(ranking))).permutation(front)
+    return np.concatenate([front, ranking[~np.isin(ranking, front)]])

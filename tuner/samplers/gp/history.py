@@ -1,0 +1,149 @@
+"""Trials as arrays: what was observed, with pruned trials, cheap looks and warm starts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.samplers.draws import encoded, keys
+from tuner.samplers.goal import Goal
+from tuner.space import Space
+from tuner.space.parameters import Array
+from tuner.trial import Trial
+
+FULL, LOOK, PRIOR = 0, 1, 2
+"""Where an observation comes from."""
+
+
+@dataclass(frozen=True)
+class History:
+    """What the models learn from.
+
+    Attributes:
+        trials: The n trials observed.
+        codes: (n, d) their settings.
+        outcomes: (n, k + l) the k objectives, then one column for each end of a limit, all
+            signed so that lower is better.
+        ceilings: (l,) what those last columns may not exceed.
+        errors: (n,) the known standard error of the first objective, or zero.
+        source: (n,) FULL, LOOK or PRIOR.
+        failed: (f, d) the settings that failed.
+        pending: (p, d) the settings still running.
+    """
+
+    trials: list[Trial]
+    codes: Array
+    outcomes: Array
+    ceilings: Array
+    errors: Array
+    source: Array
+    failed: Array
+    pending: Array
+
+    @property
+    def objectives(self) -> int:
+        return self.outcomes.shape[1] - len(self.ceilings)
+
+    @property
+    def feasible(self) -> Array:
+        return np.asarray((self.outcomes[:, self.objectives :] <= self.ceilings).all(axis=1))
+
+    def ranking(self) -> np.ndarray:
+        """Rows from best to worst: those within the limits, then those nearest to them."""
+        over = np.maximum(self.outcomes[:, self.objectives :] / 2 - self.ceilings / 2, 0)
+        excess = (over / np.maximum(over.max(axis=0), 1e-300)).sum(axis=1)
+        return np.lexsort((self.outcomes[:, 0], excess))
+
+    def take(self, rows: np.ndarray) -> History:
+        trials = [self.trials[row] for row in rows]
+        parts = self.outcomes[rows], self.ceilings, self.errors[rows], self.source[rows]
+        return History(trials, self.codes[rows], *parts, self.failed, self.pending)
+
+
+def read(space: Space, goal: Goal, trials: Sequence[Trial], prior: Sequence[Trial] = ()) -> History:
+    """The history of a study. Only scored trials count among `prior`."""
+    earlier = [trial for trial in prior if trial.scored]
+    seen = earlier + [trial for trial in trials if trial.state in ("complete", "pruned")]
+    source = np.array([FULL if trial.share == 1 else LOOK for trial in seen], dtype=float)
+    source[: len(earlier)] = PRIOR
+    ends = [
+        (name, sign, sign * end)
+        for name, limit in goal.limits.items()
+        for sign, end in ((-1, limit.low), (1, limit.high))
+        if math.isfinite(end)
+    ]
+    columns = [[goal.sign * (math.nan if t.value is None else t.value) for t in seen]]
+    if len(goal.objectives) > 1:
+        columns = [[goal.losses(t)[k] for t in seen] for k in range(len(goal.objectives))]
+    columns += [[sign * goal.measured(t, name) for t in seen] for name, sign, _ in ends]
+    outcomes = np.array(columns, dtype=float).T
+    _extrapolate_pruned(seen, outcomes, source, goal.sign)
+    history = History(
+        trials=seen,
+        codes=encoded(space, seen),
+        outcomes=outcomes,
+        ceilings=np.array([ceiling for *_, ceiling in ends], dtype=float),
+        errors=np.array([trial.stderr or 0.0 for trial in seen], dtype=float),
+        source=source,
+        failed=encoded(space, [trial for trial in trials if trial.state == "failed"]),
+        pending=encoded(space, [trial for trial in trials if trial.state == "running"]),
+    )
+    finite = np.isfinite(outcomes).all(axis=1)
+    history = history if finite.all() else history.take(np.flatnonzero(finite))
+    if history.source.any():
+        _align(history, keys(space, history.trials))
+    return history
+
+
+def _extrapolate_pruned(trials: list[Trial], outcomes: Array, source: Array, sign: float) -> None:
+    """Give each pruned trial the loss it was heading for, in place.
+
+    That is the best trial's loss plus the distance between the two when it was stopped, and no
+    better than the median of the complete trials. Its other metrics are their medians.
+    """
+    pruned = np.array([trial.state == "pruned" for trial in trials], dtype=bool)
+    complete = np.flatnonzero(~pruned & (source != PRIOR) & np.isfinite(outcomes).all(axis=1))
+    if not pruned.any() or not len(complete):
+        outcomes[pruned] = np.nan
+        return
+    best = complete[outcomes[complete, 0].argmin()]
+    leader, median = trials[best].intermediate, np.median(outcomes[complete], axis=0)
+    worst = outcomes[complete, 0].max()
+    for row in np.flatnonzero(pruned):
+        step = min(len(trials[row].intermediate), len(leader)) - 1
+        behind = sign * (trials[row].intermediate[step] - leader[step]) if step >= 0 else math.nan
+        heading = outcomes[best, 0] + behind if math.isfinite(behind) else worst
+        outcomes[row] = [max(heading, median[0]), *median[1:]]
+
+
+def _align(history: History, settings: list[bytes]) -> None:
+    """Put the objectives of cheap looks and of other studies on this study's scale, in place.
+
+    The map is the line through the settings measured both ways. What it misses, the kernel
+    learns from the source of each observation.
+    """
+    full = {settings[row]: row for row in np.flatnonzero(history.source == FULL)}
+    shares = np.array([trial.share for trial in history.trials])
+    for share in np.unique(shares[history.source != FULL]):
+        rows = np.flatnonzero((history.source != FULL) & (shares == share))
+        paired = [row for row in rows if settings[row] in full]
+        if not paired:
+            continue
+        twins = [full[settings[row]] for row in paired]
+        for column in history.outcomes.T[: history.objectives]:
+            with np.errstate(all="ignore"):
+                mapped = _line(column[paired], column[twins], column[rows])
+            if np.isfinite(mapped).all():
+                column[rows] = mapped
+
+
+def _line(given: Array, wanted: Array, values: Array) -> Array:
+    """Map `values` by an increasing line that takes the better half of `given` near `wanted`."""
+    slope = np.median(wanted / given) if (wanted * given > 0).all() else 1.0
+    if len(given) > 2 and given.std() > 0 and np.corrcoef(given, wanted)[0, 1] > 0.5:
+        slope = wanted.std() / given.std()
+    better = given <= np.median(given)
+    return np.asarray(slope * values + np.median(wanted[better] - slope * given[better]))

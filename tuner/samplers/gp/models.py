@@ -1,0 +1,127 @@
+"""Fitted models of a study's outcomes, and the hyperparameters that trials carry forward."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tuner.samplers.gp.features import Features
+from tuner.samplers.gp.history import FULL, LOOK, PRIOR, History
+from tuner.samplers.gp.knobs import K
+from tuner.samplers.gp.likelihood import Evidence, Hypers, prior_for
+from tuner.samplers.gp.surrogate import Surrogate
+from tuner.samplers.gp.warp import Gaps, Warp
+from tuner.space.parameters import Array
+from tuner.trial import Trial
+
+MAX_POINTS = 200
+"""The most observations that one model sees, which is why the time per suggestion levels off."""
+
+_LOOK_BACK = 400
+
+
+class Fits:
+    """Hyperparameters by the name of their model, from the latest trial that carries each.
+
+    A fit is kept until the data has grown by a tenth, and then refined from where it was. So a
+    suggestion depends on earlier fits, and these travel in the journal.
+    """
+
+    def __init__(self, trials: Sequence[Trial], observed: int) -> None:
+        self.fresh: dict[str, Any] = {}
+        self._trials, self._observed = trials, observed
+
+    def vector(self, name: str, make: Any) -> Array:
+        evidence = make()
+        start = evidence.prior.mean
+        stored = self._stored(name)
+        if stored is None or len(stored["logs"]) != len(start):
+            logs, _ = evidence.fit(start, 40)
+        elif self._observed < stored["at"] + min(stored["at"] * K.get("grow", 0.05), 40):
+            return np.array(stored["logs"])
+        else:
+            # Starting short of the old fit lets the new one leave a local optimum.
+            old = np.array(stored["logs"])
+            logs, _ = evidence.fit(old + K.get("back", 0.1) * (start - old), K.get("steps", 12))
+        self.fresh[name] = {"at": self._observed, "logs": logs.round(3).tolist()}
+        return np.array(self.fresh[name]["logs"])
+
+    def _stored(self, name: str) -> Any:
+        for trial in reversed(self._trials[-_LOOK_BACK:]):
+            if isinstance(trial.carry, dict) and name in trial.carry.get("fits", ()):
+                return trial.carry["fits"][name]
+        return None
+
+
+class Outcome:
+    """The model of one column of outcomes, in warped units where lower is better.
+
+    Args:
+        include: A value that the warp must reach, such as a limit that no trial has kept.
+        bend: Whether the warp may spread out the best values strongly.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        fits: Fits,
+        features: Features,
+        points: Array,
+        losses: Array,
+        errors: Array,
+        noisy: bool,
+        bend: bool = True,
+        include: float = np.inf,
+    ) -> None:
+        self.features, self.points = features, points
+        self._gaps = Gaps(np.append(losses, min(include, losses.min())))
+        gaps = self._gaps.of(losses)
+        errors = self._gaps.of(losses + errors) - gaps if errors.any() else errors
+        prior = prior_for(features, noisy and not errors.all(), bend and not noisy)
+        vector = fits.vector(name, lambda: Evidence(features, points, gaps, errors, prior))
+        self.hypers = Hypers.of(vector, features)
+        self._warp = Warp(gaps, self.hypers.log_offset)
+        self.values = self._warp.values
+        self.noise = self.hypers.noise + (self._warp.slope(gaps) * errors) ** 2
+        self.model = Surrogate(features, self.hypers, points, self.values[:, None], self.noise)
+
+    def warped(self, losses: Array | float) -> Array:
+        return self._warp.of(self._gaps.of(np.asarray(losses)))
+
+    def losses(self, values: Array | float) -> Array:
+        return self._gaps.losses(self._warp.gaps(np.asarray(values)))
+
+    def mean(self, points: Array) -> Array:
+        return self.model.predict(points)[0][:, 0]
+
+    def believing(self, points: Array) -> Surrogate:
+        """The model once it has seen, at `points`, just what it expects: surer, but unmoved."""
+        if not len(points):
+            return self.model
+        values = np.append(self.values, self.mean(points))[:, None]
+        noise = np.append(self.noise, np.full(len(points), self.noise.min()))
+        return Surrogate(self.features, self.hypers, np.vstack([self.points, points]), values, noise)
+
+
+def located(features: Features, history: History) -> Array:
+    """The (n, D) points of the observations, each marked with its source."""
+    points = features(history.codes)
+    if (history.source == FULL).any():
+        points[:, -2], points[:, -1] = history.source == LOOK, history.source == PRIOR
+    return points
+
+
+def thinned(history: History, leaders: np.ndarray) -> History:
+    """At most MAX_POINTS observations: `leaders` (rows), the latest, and all ranks evenly."""
+    count = len(history.trials)
+    if count <= MAX_POINTS:
+        return history
+    latest = np.arange(count - MAX_POINTS // 4, count)
+    kept = np.union1d(leaders[: MAX_POINTS // 4], latest)
+    ranking = history.ranking()
+    rest = ranking[~np.isin(ranking, kept)]
+    # Squaring favours the poor ranks, which tell where not to go again.
+    spread = 1 - np.linspace(0, 1, MAX_POINTS - len(kept)) ** 1.5
+    return history.take(np.union1d(kept, rest[(spread * (len(rest) - 1)).astype(int)]))

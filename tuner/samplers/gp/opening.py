@@ -1,0 +1,90 @@
+"""The first trials, which need no model: defaults, warm starts, each option, a few Sobol points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tuner.samplers.base import Proposal
+from tuner.samplers.draws import Tried, sobol
+from tuner.samplers.goal import Goal
+from tuner.samplers.gp.features import features_of
+from tuner.samplers.gp.knobs import K
+from tuner.space import Choice, Space
+from tuner.trial import Params, Trial
+
+_WARM_STARTS = 3
+_MAX_OPTION_TRIALS = 16
+_OPENING_TRIALS = 64
+
+
+def opening(
+    space: Space, goal: Goal, trials: Sequence[Trial], prior: Sequence[Trial], seed: int, tried: Tried
+) -> Proposal | None:
+    """The next trial of the opening, or None once it is over."""
+    if len(trials) >= _OPENING_TRIALS:
+        return None
+    proposals = _in_order(space, goal, trials, prior, seed)
+    return next((proposal for proposal in proposals if proposal.params not in tried), None)
+
+
+def _in_order(
+    space: Space, goal: Goal, trials: Sequence[Trial], prior: Sequence[Trial], seed: int
+) -> Iterator[Proposal]:
+    earlier = sorted((trial for trial in prior if trial.scored), key=goal.rank)
+    if defaults := space.defaults():
+        yield Proposal(defaults, "default")
+    for trial in earlier[:_WARM_STARTS]:
+        if not (abs(space.encode(trial.params) - 0.5) > 0.5)[features_of(space).ranges].any():
+            yield Proposal(dict(trial.params), "warm start")
+    enough = min(K.get("init", 4) + len(space.names) // K.get("initd", 100), 10)
+    if not defaults and len(trials) + len(earlier) < enough:
+        yield Proposal(space.complete({}), "centre")
+    looked = sum(trial.origin == "option" for trial in trials)
+    if looked < _MAX_OPTION_TRIALS:
+        yield from (Proposal(params, "option") for params in _untried_options(space, goal, trials, earlier))
+    if len(trials) - K.get("optc", 0.5) * looked + len(earlier) < enough:
+        yield space_filling(space, trials, seed)
+
+
+def space_filling(space: Space, trials: Sequence[Trial], seed: int) -> Proposal:
+    """The next point of the Sobol sequence."""
+    uniform = sobol(len(space.names), seed, len(trials))
+    return Proposal(space.decode(space.draw(uniform[None])[0]), "sobol")
+
+
+def _untried_options(space: Space, goal: Goal, trials: Sequence[Trial], earlier: Sequence[Trial]) -> Iterator[Params]:
+    """Settings with options that no trial has had, each at its branch's defaults.
+
+    The other choices are those of the best trial so far, so that good options accumulate.
+    """
+    choices = {
+        name: choice
+        for name in space.names
+        if isinstance(choice := space.parameters[name], Choice) and choice.size > 1
+        if name in space.parents or not (choice.ordered or choice.size > _MAX_OPTION_TRIALS)
+    }
+    best = min((t for t in trials if t.state == "complete"), key=goal.rank, default=None)
+    kept = {name: best.params[name] for name in choices if name in best.params} if best else {}
+    untried = {}
+    for name, choice in choices.items():
+        had = {choice.encode(t.params[name]) for t in (*trials, *earlier) if name in t.params}
+        untried[name] = [option for index, option in enumerate(choice.options) if index not in had]
+    # The widest choice goes last, so that a cap on these trials cuts only it short.
+    for name in sorted(untried, key=lambda name: choices[name].size):
+        for option in untried[name]:
+            extra = {n: u[0] for n, u in untried.items() if u} if K.get("together", 0) else {}
+            params = space.complete({**kept, **extra, **_way_to(space, name), name: option})
+            if name in params:
+                yield params
+
+
+def _way_to(space: Space, name: str) -> Params:
+    """Values of a parameter's ancestors that make it active."""
+    way: Params = {}
+    waiting = [name]
+    while waiting:
+        for parent, codes in space.conditions[waiting.pop()][0].items():
+            if parent not in way:
+                way[parent] = space.parameters[parent].decode(min(codes))
+                waiting.append(parent)
+    return way

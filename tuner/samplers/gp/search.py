@@ -1,0 +1,125 @@
+"""Maximises an acquisition function over a space, in a few batched calls.
+
+The search moves in the unit cube, which `Space.snap` turns into settings, so every
+point scored has whole integers, real options and the right parameters active.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tuner.samplers.gp.features import Features
+from tuner.samplers.gp.knobs import K
+from tuner.samplers.gp.surrogate import Score
+from tuner.space import Space
+from tuner.space.parameters import Array
+
+_STRIDES = np.array([0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5, 5.0])
+_MAX_PROBED = 32
+
+
+class Search:
+    """One maximisation, around `leaders`: the (n, d) codes of the trials from best to worst."""
+
+    def __init__(
+        self, space: Space, features: Features, leaders: Array, rng: np.random.Generator
+    ) -> None:
+        self._space, self._features, self._rng = space, features, rng
+        sizes = [space.parameters[name].size for name in space.names]
+        self._cell = np.array([1 / size if size else 0.0 for size in sizes])
+        self._ranges = np.array(features.ranges, dtype=int)
+        # An inactive parameter waits at its value in the best trial that had it.
+        known = np.vstack([leaders, features.usual])
+        waiting = known[np.isnan(known).argmin(axis=0), np.arange(len(sizes))]
+        self._leaders = np.where(np.isnan(leaders), waiting, leaders)
+        choices = features.choices
+        self._leaders[:, choices] = (self._leaders[:, choices] + 0.5) * self._cell[choices]
+        self._leaders = self._leaders.clip(0, 1)
+        self._seen: list[tuple[Array, Array]] = []
+
+    def run(self, score: Score, reach: Array | None) -> tuple[Array, Array]:
+        """The (m, d) codes scored and their (m,) scores, best first.
+
+        `reach` (d,) keeps each range that near the best trial; None searches everywhere.
+        """
+        self._score = score
+        self._low, self._high = np.zeros_like(self._cell), np.ones_like(self._cell)
+        if reach is not None:
+            ranges, best = self._ranges, self._leaders[0]
+            reach = np.maximum(reach, 1.01 * self._cell)
+            self._low[ranges] = np.maximum(best - reach, 0)[ranges]
+            self._high[ranges] = np.minimum(best + reach, 1)[ranges]
+        near = self._near(K.get("near", 256))
+        far = self._low + (self._high - self._low) * self._rng.random((K.get("far", 192), len(self._cell)))
+        points, scores = self._try(np.vstack([near, far]))
+        starts = [scores[: len(near)].argmax(), len(near) + scores[len(near) :].argmax()]
+        starts.append(np.argsort(-scores[: len(near)])[8])
+        self._climb(points[starts], scores[starts])
+        codes, scores = (np.concatenate(part) for part in zip(*self._seen, strict=True))
+        order = np.argsort(-scores, kind="stable")
+        return codes[order], scores[order]
+
+    def _try(self, points: Array) -> tuple[Array, Array]:
+        points = np.minimum(np.maximum(points, self._low), self._high)
+        codes = self._space.snap(points.reshape(-1, len(self._cell)))
+        scores = self._score(self._features(codes))
+        scores = np.where(scores > -1e300, scores, -1e300)
+        self._seen.append((codes, scores))
+        return points, scores.reshape(points.shape[:-1])
+
+    def _near(self, count: int) -> Array:
+        """Good trials, moved in some of their parameters by steps of all sizes."""
+        rng, leaders, width = self._rng, self._leaders, len(self._cell)
+        good = min(len(leaders), max(5, len(leaders) // 4))
+        origins = leaders[(good * rng.random(count) ** 4).astype(int)]
+        size = np.exp(rng.uniform(np.log(K.get("small", 2e-3)), np.log(0.4), (count, 1)))
+        steps = np.maximum(size * (self._high - self._low), self._cell / 2)
+        steps = steps * rng.standard_normal((count, width))
+        steps *= rng.random((count, width)) < rng.uniform(1 / width, 1.5, (count, 1))
+        # Differences between good trials run along valleys, which steps on the axes miss.
+        along = count // 4
+        pairs = leaders[rng.integers(good, size=(2, 2, along))]
+        steps[:along] = ((pairs[0] - pairs[1]) * rng.normal(0, 0.5, (2, along, 1))).sum(axis=0)
+        points = origins + steps
+        if choices := self._features.choices:
+            swapped = rng.random((count, len(choices))) < 0.5 / len(choices)
+            points[:, choices] = np.where(swapped, rng.random(swapped.shape), origins[:, choices])
+        return points
+
+    def _climb(self, points: Array, scores: Array) -> None:
+        """From (s, d) starts, probe each axis, then stride towards the top of the parabolas."""
+        if not len(self._ranges):
+            return
+        starts = np.arange(len(points))
+        probe = np.abs(points[:, None] - self._leaders)[..., self._ranges].max(axis=2).min(axis=1)
+        probe = (probe / 4).clip(1e-5, 0.05)
+        previous = np.broadcast_to(self._leaders[0], points.shape)
+        for _ in range(K.get("climb", 2)):
+            move, probed, probed_scores = self._ascent(points, scores, probe)
+            drift = np.zeros_like(points)
+            drift[:, self._ranges] = (points - previous)[:, self._ranges]
+            ways = np.stack([move, move + drift / 2, move / 2 + drift], axis=1)
+            strides = (ways[:, :, None] * _STRIDES[:, None]).reshape(len(points), -1, len(move.T))
+            reached, reached_scores = self._try(points[:, None] + strides)
+            options = np.concatenate([points[:, None], probed, reached], axis=1)
+            worth = np.concatenate([scores[:, None], probed_scores, reached_scores], axis=1)
+            previous, best = points, worth.argmax(axis=1)
+            points, scores = options[starts, best], worth[starts, best]
+            probe = probe / 2
+
+    def _ascent(self, points: Array, scores: Array, probe: Array) -> tuple[Array, Array, Array]:
+        """A Newton step on each axis, with the points probed for it and their scores."""
+        axes = self._ranges
+        if len(axes) > _MAX_PROBED:
+            axes = self._rng.choice(axes, _MAX_PROBED, replace=False)
+        step = np.maximum(probe[:, None], self._cell[axes])  # (s, a)
+        offsets = np.zeros((len(points), len(axes), len(self._cell)))
+        offsets[:, np.arange(len(axes)), axes] = step
+        probed, worth = self._try(points[:, None] + np.concatenate([offsets, -offsets], axis=1))
+        up, down = np.split((worth - scores[:, None]).clip(-1e12, 1e12), 2, axis=1)
+        slope, bend = (up - down) / 2, -(up + down)
+        # Where the parabola is flat or opens upwards, go at most four probes.
+        least = np.abs(slope).max(axis=1, keepdims=True) / 16 + 1e-300
+        move = np.zeros_like(points)
+        move[:, axes] = step * slope / np.maximum(np.maximum(bend, np.abs(slope) / 4), least)
+        return move, probed, worth

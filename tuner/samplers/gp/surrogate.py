@@ -1,0 +1,167 @@
+"""The Gaussian process as a BoTorch model, and all else that BoTorch and GPyTorch supply."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+
+from tuner.samplers.gp.features import Features
+from tuner.samplers.gp.likelihood import JITTER, Hypers, trend_basis
+from tuner.space.parameters import Array
+
+with warnings.catch_warnings(action="ignore"):  # They use torch.jit, which is deprecated.
+    from botorch.acquisition.analytic import (
+        LogExpectedImprovement,
+        LogProbabilityOfImprovement,
+        _log_ei_helper,
+    )
+    from botorch.models.model import Model
+    from botorch.posteriors.torch import TorchPosterior
+    from gpytorch.kernels import MaternKernel
+
+Score = Callable[[Array], Array]
+"""From (m, D) points to (m,) logarithms of their worth."""
+
+_LEAST_VARIANCE = 1e-12
+
+
+class Surrogate(Model):  # type: ignore[misc]
+    """A zero-mean process with a Matern kernel plus a trend, conditioned on (n, D) points.
+
+    It gives what `SingleTaskGP` gives for single points, but scores any number of them against
+    one Cholesky factor. `values` is (n, S): S sets of observations that share the factor.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        hypers: Hypers,
+        points: Array,
+        values: Array,
+        noise: Array,
+        smoothness: float = 2.5,
+    ) -> None:
+        super().__init__()
+        self._kernel = _Kernel(features, hypers, smoothness, points)
+        self._factor = _cholesky(self._kernel.against(points)[0], torch.from_numpy(noise))
+        self._whitened = self._whiten(torch.from_numpy(values))
+
+    @property
+    def num_outputs(self) -> int:
+        return int(self._whitened.shape[1])
+
+    def posterior(self, X: Tensor, *_: Any, **__: Any) -> TorchPosterior:  # noqa: N803
+        """Independent normals of shape (m, 1, S), for points of shape (m, 1, D)."""
+        mean, sd = self._moments(X[:, 0].numpy())
+        normal = torch.distributions.Normal(mean[:, None], sd[:, None], validate_args=False)
+        return TorchPosterior(normal)
+
+    def predict(self, points: Array) -> tuple[Array, Array]:
+        """The (m, S) means and (m, 1) standard deviations, without observation noise."""
+        mean, sd = self._moments(points)
+        return mean.numpy(), sd.numpy()
+
+    def joint(self, points: Array) -> tuple[Array, Array]:
+        """The (m,) mean of the first set, and a (m, m) square root of the covariance."""
+        across = self._whiten(self._kernel.against(points)[0].T)
+        prior, variance = self._kernel.moved_to(points).against(points)
+        root = _cholesky(prior - across.T @ across, JITTER * variance)
+        return (across.T @ self._whitened[:, 0]).numpy(), root.numpy()
+
+    def _moments(self, points: Array) -> tuple[Tensor, Tensor]:
+        covariance, variance = self._kernel.against(points)
+        across = self._whiten(covariance.T)
+        mean = across.T @ self._whitened
+        variance = (variance - across.square_().sum(dim=0)).clamp_min_(_LEAST_VARIANCE)
+        return mean, variance.sqrt_()[:, None]
+
+    def _whiten(self, columns: Tensor) -> Tensor:
+        whitened: Tensor = torch.linalg.solve_triangular(self._factor, columns, upper=False)
+        return whitened
+
+
+class _Kernel:
+    """The prior covariance with a fixed set of points."""
+
+    def __init__(self, features: Features, hypers: Hypers, smoothness: float, points: Array):
+        self._features, self._hypers, self._smoothness = features, hypers, smoothness
+        self._scaled, self._basis = self._lift(points)
+
+    def moved_to(self, points: Array) -> _Kernel:
+        return _Kernel(self._features, self._hypers, self._smoothness, points)
+
+    def against(self, points: Array) -> tuple[Tensor, Tensor]:
+        """The (m, n) covariance, and the (m,) variance of the new points."""
+        scaled, basis = self._lift(points)
+        signal, trend = self._hypers.signal, self._hypers.trend
+        matern = _matern(self._smoothness).forward(scaled, self._scaled)
+        covariance = matern.addmm_(basis, self._basis.T, beta=signal, alpha=trend)
+        return covariance, signal + trend * basis.square().sum(dim=1)
+
+    def _lift(self, points: Array) -> tuple[Tensor, Tensor]:
+        scaled = points / self._hypers.lengthscales
+        return torch.from_numpy(scaled), torch.from_numpy(trend_basis(points, self._features))
+
+
+@cache
+def _matern(smoothness: float) -> Any:
+    with torch.device("cpu"):
+        kernel = MaternKernel(nu=smoothness).double().requires_grad_(False)
+        kernel.lengthscale = torch.ones(1, 1, dtype=torch.float64)
+    return kernel
+
+
+def _cholesky(covariance: Tensor, noise: Tensor) -> Tensor:
+    """The factor of covariance + diag(noise), with more jitter until rounding allows one."""
+    jitter = JITTER * covariance.diagonal().abs()
+    for _ in range(12):
+        factor, failed = torch.linalg.cholesky_ex(covariance + torch.diag(noise + jitter))
+        if not failed:
+            return factor  # type: ignore[no-any-return]
+        jitter = 10 * (jitter + _LEAST_VARIANCE)
+    raise np.linalg.LinAlgError("The covariance of the trials is not positive definite.")
+
+
+def improvement(model: Surrogate, best: float, kind: str) -> Score:
+    """The log of the expectation ("ei") or probability ("pi") of falling below `best`."""
+    make = LogExpectedImprovement if kind == "ei" else LogProbabilityOfImprovement
+    acquisition = make(model, torch.from_numpy(np.array(best, dtype=float)), maximize=False)
+    return lambda points: acquisition.forward(torch.from_numpy(points)[:, None]).numpy()
+
+
+def log_ei(mean: Array, sd: Array, best: Array) -> Array:
+    """log E max(best - f, 0) for normal f, elementwise, exact far into the tail."""
+    return np.asarray(_log_ei_helper(torch.from_numpy((best - mean) / sd)).numpy() + np.log(sd))
+
+
+def open_boxes(front: Array, reference: Array) -> tuple[Array, Array]:
+    """The (b, k) lower and upper corners of boxes that tile what a front of losses leaves open."""
+    with warnings.catch_warnings(action="ignore"), torch.device("cpu"):
+        from botorch.utils.multi_objective.box_decompositions import non_dominated
+
+        gains, floor = torch.from_numpy(-front), torch.from_numpy(-reference)
+        low, high = non_dominated.FastNondominatedPartitioning(floor, gains).get_hypercell_bounds()
+    return -high.numpy(), -low.numpy()
+
+
+_pools = cache(ThreadpoolController)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Small matrices are fastest on one thread, and sum in the same order on every machine."""
+    threads = torch.get_num_threads()
+    with _pools().limit(limits=1, user_api="blas"), torch.no_grad():
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
