@@ -1,0 +1,145 @@
+"""What a study has found: all that can be asked of it without running anything."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tuner.errors import StudyError
+from tuner.samplers import SAMPLERS, Goal, Recommendation, Sampler, make_sampler, pareto
+from tuner.space import Space
+from tuner.store import export, folders, verdict
+from tuner.store.history import History
+from tuner.store.journal import Record
+from tuner.store.ledger import Ledger
+from tuner.store.opening import about_of
+from tuner.task import About
+from tuner.tracking import destination
+from tuner.tracking.following import mirror_is_on
+from tuner.trial import Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Results:
+    """The reading side of a study."""
+
+    space: Space
+    goal: Goal
+    sampler: Sampler
+    seed: int
+
+    @staticmethod
+    def open(name: str, store: folders.Store = ".", version: int | None = None) -> Results:
+        """A stored study, for reading: the version given, or else the one last worked on.
+
+        It may still be running. A choice's options are their labels, as in the journal.
+        """
+        folder = folders.find(store, name, version)
+        identity = folders.header(folder)["identity"]
+        results = Results()
+        results.space = Space.from_description(identity["space"])
+        results.goal = Goal(**identity["goal"])
+        results.seed = identity["seed"]
+        results.sampler = make_sampler(
+            identity["sampler"] if identity["sampler"] in SAMPLERS else "gp"
+        )
+        results._take(Ledger(History(), folder, mirror_is_on(), results._summary))
+        return results
+
+    @property
+    def name(self) -> str:
+        return str(self._ledger.history.header["name"])
+
+    @property
+    def about(self) -> About:
+        """The problem and the data behind the objective."""
+        return about_of(self._ledger.history)
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Every trial, by number."""
+        return list(self._ledger.history.trials)
+
+    @property
+    def recommendation(self) -> Recommendation | None:
+        """The trial to use and the value to expect of it, or None if no trial is complete."""
+        finished = len(self._ledger.history.finished)
+        if self._recommended[0] != finished:
+            self._recommended = finished, self.sampler.recommend(self.space, self.goal, self.trials)
+        return self._recommended[1]
+
+    @property
+    def best(self) -> Trial:
+        """The trial to use. Under noise its value is the model's estimate, not the lucky draw."""
+        found = self.recommendation
+        if found is None:
+            failures = [trial for trial in self.trials if trial.error]
+            cause = f" Trial {failures[-1].number} failed: {failures[-1].error}" if failures else ""
+            raise StudyError(f"Study {self.name!r} has no complete trial, so none is best.{cause}")
+        if found.estimated:
+            return replace(found.trial, value=found.value, stderr=found.stderr)
+        return found.trial
+
+    @property
+    def pareto(self) -> list[Trial]:
+        """The trials within the limits that no other beats on every objective."""
+        return pareto(self.goal, self.trials)
+
+    @property
+    def findings(self) -> Any:
+        """The JSON given to the latest `conclude`, or None."""
+        return (self._ledger.history.conclusion or {}).get("findings")
+
+    @property
+    def folder(self) -> Path | None:
+        """Where the journal and the study's other files are."""
+        return self._ledger.folder
+
+    @property
+    def link(self) -> str | None:
+        """The address of the runs table in MLflow's UI, once MLflow has the study."""
+        return destination.link(self.folder) if self.folder else None
+
+    def attach(self, *files: str | os.PathLike[str]) -> None:
+        """Keep files in the study's folder, and give them to its run in MLflow."""
+        with self._ledger.held():
+            for file in files:
+                verdict.attach(self._ledger, file)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each trial."""
+        import pandas as pd
+
+        columns, rows = export.trial_table(self.trials)
+        return pd.DataFrame(rows, columns=columns)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write a row for each trial, with options as their labels."""
+        shown = [replace(trial, params=self.space.to_json(trial.params)) for trial in self.trials]
+        Path(path).write_bytes(export.trials_csv(shown).encode())
+
+    def figures(self) -> Any:
+        """The figures of the study's report."""
+        from tuner.report import figures
+
+        return figures(self)
+
+    def _repr_html_(self) -> str:
+        from tuner.report import study_html
+
+        return study_html(self)
+
+    def __repr__(self) -> str:
+        return f"<Study {self.name!r} with {len(self._ledger.history.trials)} trials>"
+
+    def _take(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._recommended: tuple[int, Recommendation | None] = (0, None)
+
+    def _summary(self) -> Record:
+        found = self.recommendation
+        return {"best": found.trial.number, "value": found.value} if found else {}

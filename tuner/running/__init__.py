@@ -1,0 +1,1 @@
+"""Running trials: the loop, and the processes, executors and commands that it runs them on."""

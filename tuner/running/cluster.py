@@ -1,0 +1,70 @@
+"""A Dask cluster as an executor. The one place that imports Dask."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from tuner.errors import InputError, StudyError
+from tuner.notes import redact, say
+from tuner.running.options import MAX_WORKERS
+
+CONNECT_SECONDS = 10
+RECOUNT_SECONDS = 2.0
+
+
+def is_dask(executor: Any) -> bool:
+    """Whether this is a scheduler's address, a Dask client, or a client's executor."""
+    return isinstance(executor, str) or type(executor).__module__.startswith("distributed.")
+
+
+class Cluster:
+    """A connection to a scheduler, closed on leaving only if it was opened here."""
+
+    def __init__(self, given: Any) -> None:
+        self._own = isinstance(given, str)
+        self._client = _connect(given) if self._own else getattr(given, "_client", given)
+        # Dask would otherwise run two identical trials only once.
+        options = {**getattr(given, "_kwargs", {}), "pure": False}
+        self.executor = self._client.get_executor(**options)
+        self._threads, self._counted = -1, -RECOUNT_SECONDS
+
+    def __enter__(self) -> Cluster:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._own:
+            self._client.close()
+
+    def hold(self, wrapped: bytes) -> Any:
+        """A reference to bytes that are sent once, and that outlive any worker that has them."""
+        return self._client.submit(bytes, wrapped, pure=False)
+
+    def threads(self) -> int:
+        """How many jobs the cluster can run now. Workers come and go."""
+        if time.monotonic() - self._counted > RECOUNT_SECONDS:
+            try:
+                threads = sum(self._client.nthreads().values())
+            except Exception as error:
+                raise StudyError(
+                    redact(f"The Dask scheduler no longer answers: {error}\n")
+                    + "Finished trials are kept. Start it again, and resume the study."
+                ) from None
+            if threads == 0 and self._threads != 0:
+                say("The Dask cluster has no workers. Waiting for `dask worker` to join.")
+            self._threads, self._counted = threads, time.monotonic()
+        return min(max(self._threads, 1), MAX_WORKERS)
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("Dask is not installed. Install oco-tuner with its dask extra.") from None
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise InputError(
+            redact(f"No Dask scheduler answers at {address}: {error}. ")
+            + "Start one with `dask scheduler`, and give the address that it prints."
+        ) from None

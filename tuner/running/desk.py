@@ -1,0 +1,101 @@
+"""Where trials are handed out and their outcomes taken in, by hand or by the loop."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.running.outcomes import Outcome, Wanted
+from tuner.running.plan import Looks, Plan
+from tuner.store.history import without_blanks
+from tuner.store.ledger import Ledger
+from tuner.tracking.trial_run import RunAddress
+from tuner.trial import Params, Trial
+
+_NO_LOOKS = Looks(0, 1.0)
+
+
+class Desk:
+    """Joins a plan to a ledger. Safe to use from several threads."""
+
+    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+        self.plan = plan
+        self.goal = plan.goal
+        self.ledger = ledger
+        self.history = ledger.history
+        self.name: str = ledger.history.header["name"]
+        self.wanted = Wanted(tuple(plan.goal.objectives), tuple(plan.goal.limits))
+        self._handed_out: set[int] = set()
+        self._mutex = threading.RLock()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Sole use of the history, brought up to date."""
+        with self._mutex:
+            self.ledger.open()
+            yield
+
+    @contextmanager
+    def running_trials(self) -> Iterator[None]:
+        """Mark the study as busy. What is handed out meanwhile and not finished is free after."""
+        with self.turn():
+            before = set(self._handed_out)
+        self.ledger.busy = True
+        try:
+            yield
+        finally:
+            self.ledger.busy = False
+            self._handed_out = before
+
+    def take_up(self, count: int, below: float) -> list[Trial]:
+        """Up to `count` trials, of one share, that were left unfinished by an earlier run."""
+        with self.turn():
+            free = (t for t in self.history.running if t.number not in self._handed_out)
+            left = [trial for trial in free if trial.number < below]
+            taken = [trial for trial in left if trial.share == left[0].share][:count]
+            self._handed_out.update(trial.number for trial in taken)
+            return taken
+
+    def propose(self, count: int, lanes: int = 1, looks: Looks = _NO_LOOKS) -> list[Trial]:
+        """Up to `count` new trials, journalled before anyone sees them."""
+        with self.turn():
+            trials = self.history.trials
+            first = len(trials)
+            share = looks.share if first < looks.count else None
+            for params, origin, carry in self.plan.upcoming(trials, count, lanes, looks.count):
+                self._handed_out.add(len(trials))
+                self._write_new("ask", params, {"origin": origin, "carry": carry, "share": share})
+            return trials[first:]
+
+    def record(self, trial: Trial, outcome: Outcome) -> None:
+        """Journal how a running trial ended."""
+        with self.turn():
+            if trial.state != "running":
+                raise InputError(
+                    f"Trial {trial.number} is already {trial.state}, and is told only once. "
+                    "To record another result for its setting, use add(params, value)."
+                )
+            fields = without_blanks(vars(outcome))
+            self.ledger.write({"event": "tell", "number": trial.number, **fields})
+            self._handed_out.discard(trial.number)
+
+    def add(self, params: Params, outcome: Outcome, origin: str) -> Trial:
+        """Journal a trial that is already over."""
+        with self.turn():
+            self._write_new("add", params, {"origin": origin, **vars(outcome)})
+            return self.history.trials[-1]
+
+    def run_address(self, trial: Trial) -> RunAddress | None:
+        """Where a trial's MLflow run will be found, if it is to have one."""
+        if self.ledger.destination is None:
+            return None
+        return RunAddress(
+            self.ledger.destination, self.history.header["id"], self.name, trial.number
+        )
+
+    def _write_new(self, event: str, params: Params, fields: dict[str, Any]) -> None:
+        setting = {"number": len(self.history.trials), "params": self.plan.space.to_json(params)}
+        self.ledger.write({"event": event, **setting, **without_blanks(fields)})

@@ -1,0 +1,117 @@
+"""Running jobs on an executor that belongs to someone else."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack
+from functools import lru_cache
+from typing import Any
+
+from tuner.errors import InputError, StudyError
+from tuner.notes import redact, say
+from tuner.running.cluster import Cluster, is_dask
+from tuner.running.jobs import Job, failed, perform
+from tuner.running.options import Options
+from tuner.running.outcomes import Outcome
+from tuner.running.shipping import Delivery, Parcel
+from tuner.running.workers import Crew, Lost, cores
+
+
+class Borrowed:
+    """An executor for the length of one run. It is left open, and none of our jobs in its queue.
+
+    Attributes:
+        width: How many jobs to run at once, or for a cluster a function that says.
+    """
+
+    def __init__(self, parcel: Parcel, options: Options) -> None:
+        self._parcel = parcel
+        self._limit = options.trial_timeout
+        self._apart = options.isolate or self._limit is not None
+        self._executor = options.executor
+        self._waiting: set[Future[Any]] = set()
+        self._broken = False
+        self.width: int | Callable[[], int]
+        threads = isinstance(self._executor, ThreadPoolExecutor)
+        self._wrapped: Any = None if threads and not self._apart else parcel.wrap(threads)
+        with ExitStack() as held:
+            size = options.workers or getattr(self._executor, "_max_workers", None) or cores()
+            self.width = self._size = size
+            self._stand_ins = held.enter_context(Crew(self._wrapped, size, self._limit))
+            if is_dask(self._executor):
+                cluster = held.enter_context(Cluster(self._executor))
+                self._executor, self._wrapped = cluster.executor, cluster.hold(self._wrapped)
+                self.width = options.workers or cluster.threads
+            self._held = held.pop_all()
+
+    def __enter__(self) -> Borrowed:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._held:
+            for future in list(self._waiting):
+                future.cancel()
+
+    def perform(self, job: Job) -> list[Outcome]:
+        """Run a job on the executor, and wait for it."""
+        if self._broken:
+            return self._stand_ins.perform(job, self._parcel.pack)
+        began = time.perf_counter()
+        try:
+            return self._submit_and_wait(job)
+        except BrokenProcessPool:
+            # Every job in the pool gets this error, so each is run again to find the culprit.
+            if not self._broken:
+                self._broken = True
+                say("A crash broke the executor. The study goes on in workers of its own.")
+            return self.perform(job)
+        except Lost as lost:
+            return failed(job, str(lost), self.perform, began)
+        except SystemExit as error:
+            return failed(job, error, self.perform, began)
+        except InputError:
+            raise
+        except (Exception, CancelledError) as error:
+            if type(error).__name__ == "KilledWorker":
+                cause = "It killed every Dask worker that it was tried on."
+                return failed(job, cause, self.perform, began)
+            raise StudyError(
+                redact(f"The executor failed: {type(error).__name__}: {error}\n")
+                + "Its workers need oco-tuner and the objective's libraries installed. Finished "
+                "trials are kept, and the others are run again when the study is resumed."
+            ) from None
+
+    def _submit_and_wait(self, job: Job) -> list[Outcome]:
+        submit = self._executor.submit
+        if self._wrapped is None:
+            future = submit(perform, self._parcel.objective, job)
+        elif self._apart:
+            packed, trials = self._parcel.pack(job), len(job.arguments)
+            future = submit(_perform_apart, self._wrapped, packed, trials, self._size, self._limit)
+        else:
+            future = submit(_perform_there, self._wrapped, self._parcel.pack(job))
+        self._waiting.add(future)
+        try:
+            outcomes: list[Outcome] = future.result()
+        finally:
+            self._waiting.discard(future)
+        return outcomes
+
+
+_delivered = lru_cache(maxsize=1)(Delivery)
+
+
+def _perform_there(wrapped: bytes, packed: bytes) -> list[Outcome]:
+    delivery = _delivered(wrapped)
+    return perform(delivery.objective, delivery.unpack(packed))
+
+
+def _perform_apart(
+    wrapped: bytes, packed: bytes, trials: int, size: int, limit: float | None
+) -> list[Outcome]:
+    """No executor can stop a running call, so the call makes a process that it can stop."""
+    with Crew(wrapped, size, limit) as crew:
+        return crew.exchange(packed, trials)

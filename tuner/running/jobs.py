@@ -1,0 +1,93 @@
+"""Calling an objective. This is all that runs where the trial runs, so it imports little."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.running.outcomes import Outcome, Wanted
+from tuner.running.pruning import Bars, Curve
+from tuner.tracking.trial_run import RunAddress, logging_to
+
+
+@dataclass(frozen=True)
+class Job:
+    """Trials that run together: one, or the lanes of a batch objective.
+
+    Attributes:
+        arguments: What the objective is called with, for each trial.
+        run: The MLflow run for whatever the objective logs.
+    """
+
+    arguments: list[Any]
+    wanted: Wanted = field(default_factory=Wanted)
+    share: float = 1.0
+    bars: Bars = field(default_factory=Bars)
+    run: RunAddress | None = None
+
+
+def is_batched(objective: Any) -> bool:
+    return hasattr(objective, "measure") and hasattr(objective, "lanes")
+
+
+def perform(objective: Any, job: Job) -> list[Outcome]:
+    """The outcome of each trial in a job. What the objective raises is an outcome too."""
+    began = time.perf_counter()
+    try:
+        with logging_to(job.run):
+            if is_batched(objective):
+                given = objective.measure(job.arguments, job.share)
+                pairs = zip(job.arguments, given, strict=True)
+                outcomes = [_judged(job, result) for _, result in pairs]
+            else:
+                outcomes = [_call(objective, job)]
+    except Exception as error:
+        return failed(job, error, lambda alone: perform(objective, alone), began)
+    for outcome in outcomes:
+        outcome.seconds = (time.perf_counter() - began) / len(outcomes)
+    return outcomes
+
+
+def failed(
+    job: Job, cause: str | BaseException, run: Callable[[Job], list[Outcome]], began: float
+) -> list[Outcome]:
+    """The outcomes of a job that failed as a whole: lanes run again singly, to spare the rest."""
+    if len(job.arguments) > 1:
+        return [run(replace(job, arguments=[argument]))[0] for argument in job.arguments]
+    return [replace(Outcome.failure(cause), seconds=time.perf_counter() - began)]
+
+
+def _call(objective: Any, job: Job) -> Outcome:
+    given = getattr(objective, "yielding", objective)(job.arguments[0])
+    if not isinstance(given, Generator):
+        return _judged(job, given)
+    curve = Curve(job.bars)
+    with closing(given):
+        outcome = _follow(given, curve, job)
+    outcome.intermediate = curve.values
+    return outcome
+
+
+def _follow(steps: Generator[Any, None, Any], curve: Curve, job: Job) -> Outcome:
+    """Run an objective that yields. Its result is what it returns, or else its last step."""
+    last = None
+    while True:
+        try:
+            last = next(steps)
+        except StopIteration as end:
+            return _judged(job, last if end.value is None else end.value)
+        except Exception as error:
+            return Outcome.failure(error)
+        if ending := curve.take(job.wanted.judge_step(last)):
+            return ending
+
+
+def _judged(job: Job, given: Any) -> Outcome:
+    try:
+        return job.wanted.judge(given)
+    except InputError as error:
+        return Outcome.failure(str(error))

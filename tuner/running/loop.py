@@ -1,0 +1,176 @@
+"""The one loop that runs trials, whether in this process, in workers or on a cluster."""
+
+from __future__ import annotations
+
+import math
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, Literal
+
+from tuner.errors import StudyError
+from tuner.notes import say
+from tuner.running.desk import Desk
+from tuner.running.jobs import Job, is_batched
+from tuner.running.options import MAX_TRIALS, Options
+from tuner.running.outcomes import Outcome
+from tuner.running.plan import Looks, trial_limit
+from tuner.running.progress import Show, showing
+from tuner.running.pruning import Bars
+from tuner.running.runners import Runner, runner_for
+from tuner.running.shipping import Parcel
+from tuner.trial import Trial
+
+Stop = Literal["budget", "time", "exhausted", "converged"]
+
+FAILURES_BEFORE_STOPPING = 8
+FAILURES_SHOWN = 3
+# A trial that was running this often when the process died may well be what killed it.
+DEATHS_BEFORE_ISOLATION = 2
+# Settings are proposed ahead of need once thinking takes this share of a trial's time. For
+# slower trials it is better to wait, and propose with every result in hand.
+THINKING_SHARE = 0.005
+
+_REASONS: dict[Stop, str] = {
+    "time": "the time is up",
+    "exhausted": "the space is exhausted, as every setting in it has been tried",
+    "converged": "further trials are expected to gain nothing",
+}
+
+
+class Loop:
+    """Keeps every worker supplied, and records each outcome as it arrives."""
+
+    def __init__(self, desk: Desk, objective: Any, options: Options) -> None:
+        self._desk = desk
+        parameters = desk.plan.space.parameters.values()
+        self._parcel = Parcel(objective, [o for p in parameters for o in getattr(p, "options", ())])
+        self._options = options
+        self._trials = desk.history.trials
+        self._lanes: int = objective.lanes if is_batched(objective) else 1
+        self._looks = self._fitted(options.looks)
+        self._limit = trial_limit(self._trials, options.budget, self._looks)
+        self._began = time.monotonic()
+        self._flying: dict[Future[list[Outcome]], list[Trial]] = {}
+        self._stop: Stop | None = None
+        self._best = min((t for t in self._trials if t.scored), key=desk.goal.rank, default=None)
+        self._failed_before = sum(trial.state == "failed" for trial in self._trials)
+        self._any_result = len(desk.history.finished) > self._failed_before
+        self._failures: list[Trial] = []
+        self._thinking = self._working = 0.0
+
+    def run(self) -> Stop:
+        """Run until there is a reason to stop, and give it."""
+        with (
+            runner_for(self._parcel, self._options) as runner,
+            showing(self._desk.name, self._options.progress) as show,
+        ):
+            try:
+                self._show(show)
+                while self._supply(runner):
+                    wait(self._flying, return_when=FIRST_COMPLETED)
+                    self._collect()
+                    self._show(show)
+            finally:
+                self._keep_finished()
+        stop = self._stop or "budget"
+        if stop in _REASONS:
+            say(f"Stopped after {len(self._trials)} trials: {_REASONS[stop]}.")
+        return stop
+
+    def _fitted(self, looks: Looks | None) -> Looks:
+        if looks is None:
+            return Looks(0, 1.0)
+        return Looks(min(looks.count, self._desk.plan.space.size or MAX_TRIALS), looks.share)
+
+    def _supply(self, runner: Runner) -> bool:
+        """Start what there is room for, and say whether anything is under way."""
+        width = runner.width()
+        if width > 1 and self._thinking > THINKING_SHARE * self._working > 0:
+            width += math.ceil(width / 2)
+        while (room := width - len(self._flying)) > 0 and (batch := self._next(room)):
+            for at in range(0, len(batch), self._lanes):
+                trials = batch[at : at + self._lanes]
+                deaths = max(self._desk.history.deaths[trial.number] for trial in trials)
+                future = runner.submit(self._job(trials), deaths >= DEATHS_BEFORE_ISOLATION)
+                self._flying[future] = trials
+        if not self._flying and self._hopeless():
+            raise StudyError(
+                f"The first {len(self._failures)} trials all failed, so the study has stopped. "
+                f"Trial {self._failures[-1].number}, with {self._failures[-1].params}:\n"
+                f"{self._failures[-1].error}\nMend the objective, or narrow the space to where it "
+                "works, and run again."
+            )
+        return bool(self._flying)
+
+    def _next(self, room: int) -> list[Trial]:
+        timeout = self._options.timeout
+        if timeout is not None and time.monotonic() - self._began >= timeout:
+            self._stop = self._stop or "time"
+        if self._stop in ("time", "converged") or self._hopeless():
+            return []
+        count = room if self._lanes == 1 else self._lanes
+        if again := self._desk.take_up(count, self._limit):
+            return again
+        count = int(min(count, self._limit - len(self._trials)))
+        choosing_best_looks = len(self._trials) == self._looks.count > 0
+        if count <= 0 or (self._flying and (choosing_best_looks or self._stop)):
+            return []
+        plan = self._desk.plan
+        if self._options.stop_early and plan.sampler.converged(plan.space, plan.goal, self._trials):
+            self._stop = "converged"
+            return []
+        began = time.monotonic()
+        batch = self._desk.propose(count, self._lanes, self._looks)
+        self._thinking = (self._thinking + time.monotonic() - began) / 2
+        self._stop = None if batch else "exhausted"
+        return batch
+
+    def _job(self, trials: list[Trial]) -> Job:
+        desk = self._desk
+        return Job(
+            [desk.plan.space.argument(trial.params) for trial in trials],
+            desk.wanted,
+            trials[0].share,
+            Bars.of(self._trials, desk.goal.sign) if self._options.prune else Bars(),
+            desk.run_address(trials[0]),
+        )
+
+    def _collect(self) -> None:
+        for future in [future for future in self._flying if future.done()]:
+            outcomes = future.result()
+            self._record(self._flying.pop(future), outcomes)
+
+    def _keep_finished(self) -> None:
+        """After Ctrl-C or an error, record what has arrived and leave the rest to be run again."""
+        for future, trials in self._flying.items():
+            if future.done() and not future.cancelled() and future.exception() is None:
+                self._record(trials, future.result())
+
+    def _record(self, trials: list[Trial], outcomes: list[Outcome]) -> None:
+        rank = self._desk.goal.rank
+        for trial, outcome in zip(trials, outcomes, strict=True):
+            if trial.state != "running":
+                continue
+            self._desk.record(trial, outcome)
+            if trial.scored and (self._best is None or rank(trial) < rank(self._best)):
+                self._best = trial
+            if outcome.state != "failed":
+                self._any_result = True
+                continue
+            self._failures.append(trial)
+            if len(self._failures) <= FAILURES_SHOWN:
+                say(f"Trial {trial.number} failed: {str(trial.error).splitlines()[0]}")
+        self._working = (self._working + sum(o.seconds or 0.0 for o in outcomes)) / 2
+
+    def _hopeless(self) -> bool:
+        return not self._any_result and len(self._failures) >= FAILURES_BEFORE_STOPPING
+
+    def _show(self, show: Show) -> None:
+        done = len(self._desk.history.finished)
+        state = f"{done} of {self._limit} trials" if self._options.budget else f"{done} trials"
+        if self._best is not None:
+            state += f", best {self._best.value:.6g} (trial {self._best.number})"
+        if failed := self._failed_before + len(self._failures):
+            state += f", {failed} failed"
+        spent = (time.monotonic() - self._began) / (self._options.timeout or math.inf)
+        show(max(spent, done / max(self._limit, 1)), state)

@@ -1,0 +1,90 @@
+"""What to try next, as a function of the seed and the history alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tuner.errors import InputError
+from tuner.samplers import Goal, Proposal, Sampler
+from tuner.space import Space
+from tuner.trial import Trial
+
+PROMOTED = 3
+
+
+class Looks(NamedTuple):
+    """Open a study with `count` cheap looks, each a `share` of a full evaluation.
+
+    The starting settings and the best few looks are then run in full, as is every later trial.
+    A look counts as `share` of a trial in the budget.
+    """
+
+    count: int  # type: ignore[assignment]  # hides tuple.count, which nobody needs here
+    share: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Orders the starting settings, the cheap looks and the sampler's proposals."""
+
+    space: Space
+    goal: Goal
+    sampler: Sampler
+    seed: int
+    starts: Sequence[Proposal]
+    prior: Sequence[Trial]
+
+    def upcoming(
+        self, trials: Sequence[Trial], count: int, lanes: int = 1, looks: int = 0
+    ) -> list[Proposal]:
+        """Up to `count` settings to follow `trials`, of which the first `looks` are cheap.
+
+        Batches of several lanes begin at fixed trial numbers. One that a budget or a crash cut
+        short is proposed again whole, from the trials before it, and its remainder is returned.
+        """
+        number = len(trials)
+        cheap = number < looks
+        begin = number - (number if cheap else number - looks) % lanes
+        size = count if lanes == 1 else lanes
+        if cheap:
+            size = min(size, looks - begin)
+        before = list(trials[:begin])
+        batch = self._queued(before, 0 if cheap else looks)[:size]
+        if len(batch) < size:
+            before += [
+                Trial(begin + at, proposal.params, origin=proposal.origin)
+                for at, proposal in enumerate(batch)
+            ]
+            batch += self.sampler.suggest(
+                self.space, self.goal, before, size - len(batch), self.seed, self.prior
+            )
+        return batch[number - begin :][:count]
+
+    def _queued(self, trials: Sequence[Trial], looks: int) -> list[Proposal]:
+        """The starting settings and best looks that no trial from number `looks` on has had."""
+        seen = sorted((t for t in trials[:looks] if t.state == "complete"), key=self.goal.rank)
+        promoted = [Proposal(trial.params, "promoted") for trial in seen[:PROMOTED]]
+        queue: list[Proposal] = []
+        for proposal in (*self.starts, *promoted):
+            others = (*queue, *trials[looks:]) if queue or looks else trials
+            if not any(other.params == proposal.params for other in others):
+                queue.append(proposal)
+        return queue
+
+
+def trial_limit(trials: Sequence[Trial], budget: int | None, looks: Looks) -> float:
+    """How many trials a study may hold, with each cheap look counted by its share."""
+    if budget is None:
+        return math.inf
+    shares = [trial.share for trial in trials if trial.share < 1]
+    shares += [looks.share] * (looks.count - len(trials))
+    full = math.floor(budget - math.fsum(shares) + 1e-9)
+    if full < 1 and len(trials) < looks.count:
+        raise InputError(
+            f"{looks.count} looks at a share of {looks.share:g} use up all {budget} trials, and "
+            "only a full trial can be the best. Raise trials, or take fewer looks."
+        )
+    return len(shares) + full

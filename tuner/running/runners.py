@@ -1,0 +1,81 @@
+"""The places where a job can run, behind one interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Protocol
+
+from tuner.errors import InputError
+from tuner.running.executors import Borrowed
+from tuner.running.jobs import Job, perform
+from tuner.running.options import MAX_WORKERS, Options
+from tuner.running.outcomes import Outcome
+from tuner.running.shipping import Parcel
+from tuner.running.workers import Crew
+
+
+class Runner(Protocol):
+    def width(self) -> int:
+        """How many jobs can run at once."""
+
+    def submit(self, job: Job, suspect: bool) -> Future[list[Outcome]]:
+        """Start a job, or queue it. A suspect one may have crashed the process before."""
+
+
+@contextmanager
+def runner_for(parcel: Parcel, options: Options) -> Iterator[Runner]:
+    """The runner that the options ask for. Leaving it ends every process that it started."""
+    with ExitStack() as held:
+        workers = options.workers or 1
+        isolate = options.isolate or getattr(parcel.objective, "isolate", False)
+        if options.executor is not None:
+            borrowed = held.enter_context(Borrowed(parcel, options))
+            yield _Threads(held, borrowed.perform, borrowed.width)
+        elif workers > 1 or isolate or options.trial_timeout is not None:
+            crew = held.enter_context(Crew(parcel.wrap(), workers, options.trial_timeout))
+            yield _Threads(held, lambda job: crew.perform(job, parcel.pack), workers)
+        else:
+            yield _Here(parcel)
+
+
+class _Here:
+    """Runs each job at once, in the caller's own thread."""
+
+    def __init__(self, parcel: Parcel) -> None:
+        self._parcel = parcel
+
+    def width(self) -> int:
+        return 1
+
+    def submit(self, job: Job, suspect: bool) -> Future[list[Outcome]]:
+        future: Future[list[Outcome]] = Future()
+        future.set_result(self._apart(job) if suspect else perform(self._parcel.objective, job))
+        return future
+
+    def _apart(self, job: Job) -> list[Outcome]:
+        try:
+            with Crew(self._parcel.wrap(), 1, None) as crew:
+                return crew.perform(job, self._parcel.pack)
+        except InputError:  # This objective cannot leave the process.
+            return perform(self._parcel.objective, job)
+
+
+class _Threads:
+    """Waits for each job in a thread, which takes the next from the queue when it is free."""
+
+    def __init__(
+        self, held: ExitStack, run: Callable[[Job], list[Outcome]], width: int | Callable[[], int]
+    ) -> None:
+        self._run = run
+        self._width = width
+        most = width if isinstance(width, int) else 2 * MAX_WORKERS
+        self._pool = ThreadPoolExecutor(most, thread_name_prefix="tuner")
+        held.callback(self._pool.shutdown, wait=False, cancel_futures=True)
+
+    def width(self) -> int:
+        return self._width if isinstance(self._width, int) else self._width()
+
+    def submit(self, job: Job, suspect: bool) -> Future[list[Outcome]]:
+        return self._pool.submit(self._run, job)

@@ -1,0 +1,1 @@
+"""Where studies are kept: journals, their folders, and tables made from them."""

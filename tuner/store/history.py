@@ -1,0 +1,127 @@
+"""A study's state, as the sum of its journal's records."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tuner.store.journal import Reader, Record
+from tuner.trial import Params, Trial
+
+
+class History:
+    """What the records so far add up to.
+
+    Attributes:
+        header: The first record, which says what the study is.
+        trials: By number.
+        finished: The trials that have an outcome, in the order they got it.
+        opening: The record with which the study was last opened for writing.
+        closing: The record with which it was then closed, if it was.
+        conclusion: The latest verdict's record.
+        attached: For each file in the study's folder that MLflow should have, its hash.
+        code: The hash of the objective's code.
+        within: The user's own MLflow run that the study was last run under.
+        deaths: For each trial, how often the process died while it was running.
+    """
+
+    def __init__(self, restore: Callable[[Params], Params] = dict) -> None:
+        """`restore` turns a journalled setting into the one that trials hold."""
+        self._restore = restore
+        self.header: Record = {}
+        self.trials: list[Trial] = []
+        self.finished: list[Trial] = []
+        self.opening: Record | None = None
+        self.closing: Record | None = None
+        self.conclusion: Record | None = None
+        self.attached: dict[str, str] = {}
+        self.code: str | None = None
+        self.within: str | None = None
+        self.deaths: Counter[int] = Counter()
+        self._running: dict[int, Trial] = {}
+
+    @staticmethod
+    def load(folder: Path) -> History:
+        """The history in a study's folder, with settings as they were journalled."""
+        history = History()
+        history.catch_up(Reader(folder))
+        return history
+
+    @property
+    def running(self) -> list[Trial]:
+        """The trials that were asked for and have no outcome."""
+        return list(self._running.values())
+
+    def catch_up(self, reader: Reader) -> None:
+        """Apply the records that `reader` has not yet given."""
+        for record in reader.read():
+            try:
+                self.apply(record)
+            except (KeyError, IndexError, TypeError):
+                raise reader.damaged() from None
+
+    def apply(self, record: Record) -> None:
+        """Take in one record. Taking in the latest a second time changes no trial."""
+        match record["event"]:
+            case "study":
+                self.header = record
+                self.code = record["code"]
+            case "open":
+                if self.closing is None:
+                    self.deaths.update(self._running.keys())
+                self.opening, self.closing = record, None
+                self.within = record["within"] or self.within
+            case "code":
+                self.code = record["code"]
+            case "ask":
+                self._ask(record)
+            case "tell":
+                self._tell(record)
+            case "add":
+                self._ask(record)
+                self._tell(record)
+            case "conclude":
+                self.conclusion = record
+            case "attach":
+                self.attached[Path(record["file"]).name] = record["hash"]
+            case "close":
+                self.closing = record
+
+    def _ask(self, record: Record) -> None:
+        number = record["number"]
+        if number < len(self.trials):
+            return
+        if number > len(self.trials):
+            raise IndexError(number)
+        trial = Trial(
+            number,
+            self._restore(record["params"]),
+            origin=record["origin"],
+            carry=record.get("carry"),
+            share=record.get("share", 1.0),
+            started=record["time"],
+        )
+        self._running[number] = trial
+        self.trials.append(trial)
+
+    def _tell(self, record: Record) -> None:
+        trial = self.trials[record["number"]]
+        if self._running.pop(trial.number, None) is None:
+            return
+        trial.state = record["state"]
+        trial.value = record.get("value")
+        trial.metrics = record.get("metrics", {})
+        trial.stderr = record.get("stderr")
+        trial.error = record.get("error")
+        trial.intermediate = record.get("intermediate", [])
+        trial.finished = record["time"]
+        if "seconds" in record:
+            trial.started = record["time"] - record["seconds"]
+        self.finished.append(trial)
+
+
+def without_blanks(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields that say something: the journal leaves the others out."""
+    return {key: value for key, value in fields.items() if value not in (None, [], {})}

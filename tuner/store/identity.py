@@ -1,0 +1,146 @@
+"""Whether a study is one that the store already holds, and if not, what has changed."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any, Literal, get_args
+
+from filelock import FileLock
+
+from tuner.errors import InputError
+from tuner.notes import say
+from tuner.running.command import Command
+from tuner.running.jobs import is_batched
+from tuner.store import folders
+from tuner.store.history import History
+from tuner.store.journal import Record, unwritable
+
+Edited = Literal["continue", "afresh"]
+MAX_CHANGES_SHOWN = 6
+
+
+def settle(
+    store: folders.Store, header: Record, edited: Edited | None, prior: Callable[[], list[Record]]
+) -> Path:
+    """The folder of the study that `header` describes: the one to resume, or else a new one."""
+    if edited not in (None, *get_args(Edited)):
+        raise InputError(f'edited = {edited!r}. Write "continue" or "afresh".')
+    name, home = header["name"], folders.home(store, header["name"])
+    if folder := _matching_version(home, name, header["fingerprint"], header["code"], edited):
+        return folder
+    header = {**header, "prior": prior()}
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        with FileLock(home / "lock"):
+            # Another process may have made it meanwhile.
+            folder = _matching_version(home, name, header["fingerprint"], header["code"], edited)
+            if folder is None and folders.versions(home):
+                last = folders.header(folders.find(store, name))["identity"]
+                header["changes"] = changes(last, header["identity"]) or "the objective was edited"
+                say(
+                    f"Study {name!r} starts anew, and keeps its earlier trials apart: "
+                    f"{header['changes']}."
+                )
+            return folder or folders.create(home, header)
+    except OSError as error:
+        raise unwritable(home, error) from None
+
+
+def _matching_version(
+    study_home: Path, name: str, fingerprint: str, code: str | None, edited: Edited | None
+) -> Path | None:
+    """The version to resume, or None if a new one must be made.
+
+    An edit to the objective's code may or may not change its results, and only the user knows.
+    """
+    same = [f for f in reversed(folders.versions(study_home)) if f.name.endswith(fingerprint)]
+    if not same or code is None:
+        return next(iter(same), None)
+    histories = {folder: History.load(folder) for folder in same}
+    for folder, history in histories.items():
+        if history.code in (code, None):
+            return folder
+    results = sum(trial.state != "failed" for trial in histories[same[0]].finished)
+    if edited == "afresh":
+        return None
+    if edited == "continue" or not results:
+        return same[0]
+    raise InputError(
+        f"The objective of study {name!r} has been edited since its {results} results were "
+        'recorded. If they still hold, continue: pass --edited continue, or edited="continue" '
+        "in Python. If not, start afresh, which keeps them apart: --edited afresh, or "
+        'edited="afresh".'
+    )
+
+
+def changes(old: Any, new: Any) -> str:
+    """What differs between two identities, in words."""
+    found = list(_differences(old, new, ""))
+    more = len(found) - MAX_CHANGES_SHOWN
+    return "; ".join(found[:MAX_CHANGES_SHOWN]) + (f"; and {more} more" if more > 0 else "")
+
+
+def _differences(old: Any, new: Any, place: str) -> Iterator[str]:
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key in {**old, **new}:
+            inner = f"{place}.{key}" if place else key
+            if key not in old or key not in new:
+                yield f"{inner} was {'added' if key in new else 'removed'}"
+            else:
+                yield from _differences(old[key], new[key], inner)
+    elif folders.digest(old) != folders.digest(new):
+        yield f"{place} was {_brief(old)} and is now {_brief(new)}"
+
+
+def _brief(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def code_of(objective: Any) -> str | None:
+    """A hash of what a function does, and of the functions of its own module that it names.
+
+    It is taken from the compiled code, which notebook cells and lambdas have too, and which
+    comments and layout do not change. None for a batch objective, which says what it is through
+    `About`, and for a callable that is not written in Python.
+    """
+    if is_batched(objective):
+        return None
+    if isinstance(objective, Command):
+        return objective.code
+    while isinstance(objective, functools.partial):
+        objective = objective.func
+    root = inspect.unwrap(getattr(objective, "__func__", objective))
+    if not isinstance(root, FunctionType):
+        root = getattr(type(objective), "__call__", None)  # noqa: B004 (the method is wanted)
+    if not isinstance(root, FunctionType):
+        return None
+    hasher, functions = hashlib.sha256(), [root]
+    for function in functions:
+        for code in _nested(function.__code__):
+            constants = [_stable(c) for c in code.co_consts if not isinstance(c, CodeType)]
+            hasher.update(code.co_code + repr((constants, code.co_names)).encode())
+            for helper in map(function.__globals__.get, code.co_names):
+                if not isinstance(helper, FunctionType) or helper in functions:
+                    continue
+                if helper.__globals__ is root.__globals__:
+                    functions.append(helper)
+    return hasher.hexdigest()[:12]
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _stable(constant: Any) -> Any:
+    # A set of strings is printed in a different order by every process.
+    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant

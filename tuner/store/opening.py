@@ -1,0 +1,81 @@
+"""From the arguments of a study to its header, the first record of its journal."""
+
+from __future__ import annotations
+
+import json
+import time
+import uuid
+from dataclasses import asdict
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.samplers import Goal, Sampler
+from tuner.space import Space
+from tuner.store import folders
+from tuner.store.history import History
+from tuner.store.journal import FORMAT, Record, encode
+from tuner.task import About
+
+MAX_NAME_LENGTH = 200
+
+
+def new_header(
+    name: str | None,
+    space: Space,
+    goal: Goal,
+    sampler: Sampler,
+    seed: int,
+    warm_start: list[Any],
+    about: About,
+) -> Record:
+    """What a study is. Two with the same name and fingerprint are one study."""
+    unique = uuid.uuid4().hex
+    described = json.loads(encode(asdict(about)))
+    identity = {
+        "space": space.describe(),
+        "seed": seed,
+        "sampler": sampler.name,
+        "goal": goal.describe(),
+        "problem": described.pop("identity"),
+        "data": described["data"].get("hash"),
+        "warm_start": [getattr(source, "name", source) for source in warm_start],
+    }
+    identity = json.loads(encode(identity))
+    # The order of objectives matters, and a digest ignores the order of keys.
+    fingerprint = folders.digest([identity, list(goal.objectives)])
+    return {
+        "event": "study",
+        "format": FORMAT,
+        "name": _checked(name, unique),
+        "id": unique,
+        "time": time.time(),
+        "fingerprint": fingerprint,
+        "identity": identity,
+        "code": described.pop("code"),
+        "about": described,
+        "changes": None,
+        "prior": [],
+    }
+
+
+def renewed(header: Record, code: str) -> Record:
+    """The header for the same study with another objective."""
+    return {**header, "id": uuid.uuid4().hex, "time": time.time(), "code": code}
+
+
+def about_of(history: History) -> About:
+    """What `new_header` was told."""
+    header = history.header
+    return About(identity=header["identity"]["problem"], code=history.code, **header["about"])
+
+
+def _checked(name: Any, unique: str) -> str:
+    if name is None:
+        return f"study-{time.strftime('%Y%m%d-%H%M%S')}-{unique[:6]}"
+    if not (isinstance(name, str) and name.strip() and name.isprintable()):
+        raise InputError(f"The study's name is {name!r}. Give one line of printable text.")
+    if len(name) > MAX_NAME_LENGTH:
+        raise InputError(
+            f"The study's name has {len(name):,} characters. Use at most {MAX_NAME_LENGTH}."
+        )
+    return name

@@ -1,0 +1,53 @@
+"""The records that close a study's work: its verdict, and the files that go with it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tuner.store.journal import Record, encode, unwritable
+from tuner.store.ledger import Ledger
+from tuner.tracking.entries import thinned
+
+Curve = Iterable[float] | Mapping[int, float]
+
+
+def conclude(
+    ledger: Ledger, findings: Any, metrics: Mapping[str, float | None], curves: Mapping[str, Curve]
+) -> None:
+    """Journal a verdict, unless it is the one already there."""
+    record: Record = {
+        "event": "conclude",
+        "findings": findings,
+        "metrics": {name: float(value) for name, value in metrics.items() if value is not None},
+        "curves": {name: _points(curve) for name, curve in curves.items()},
+    }
+    last = ledger.history.conclusion or {}
+    if encode(json.loads(encode(record))) != encode({key: last.get(key) for key in record}):
+        ledger.write(record)
+
+
+def attach(ledger: Ledger, file: str | os.PathLike[str]) -> None:
+    """Keep a file in the study's folder, and journal that MLflow should have it."""
+    if ledger.folder is None:
+        return
+    kept = ledger.folder / Path(file).name
+    with Path(file).open("rb") as content:
+        mark = hashlib.file_digest(content, "sha256").hexdigest()[:12]
+    if Path(file).resolve() != kept:
+        try:
+            shutil.copyfile(file, kept)
+        except OSError as error:
+            raise unwritable(kept, error) from None
+    if ledger.history.attached.get(kept.name) != mark:
+        ledger.write({"event": "attach", "file": kept.name, "hash": mark})
+
+
+def _points(curve: Curve) -> list[tuple[int, float]]:
+    steps = list(curve.items() if isinstance(curve, Mapping) else enumerate(curve))
+    return [(int(step), float(value)) for step, value in thinned(steps)]

@@ -1,0 +1,90 @@
+"""Which MLflow a study is mirrored to, and where a person can see it."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+LOCAL_UI = "http://127.0.0.1:5000"
+PLACE_FILE = "mlflow.json"
+STUDY_TAG = "tuner.study"
+TRIAL_TAG = "tuner.trial"
+_SQLITE = "sqlite:///"
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A tracking URI, which may hold a password, and the user's own run to nest under."""
+
+    uri: str = field(repr=False)
+    within: str | None = None
+
+    @staticmethod
+    def of(store: Path) -> Destination:
+        """Where the user has pointed MLflow, or else the store's own database."""
+        mlflow = sys.modules.get("mlflow")
+        if mlflow and (active := mlflow.active_run()):
+            return Destination(absolute(mlflow.get_tracking_uri()), active.info.run_id)
+        # mlflow.set_tracking_uri sets this variable too.
+        chosen = os.environ.get("MLFLOW_TRACKING_URI")
+        return Destination(absolute(chosen) if chosen else database_uri(store / "mlflow.db"))
+
+
+def database_uri(path: Path) -> str:
+    # Unquoted, a path with "%" or "?" in it silently opens some other file.
+    return _SQLITE + quote(path.resolve().as_posix(), safe="/:")
+
+
+def database_file(uri: str) -> Path | None:
+    """The file behind a SQLite URI."""
+    if not uri.startswith(_SQLITE):
+        return None
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0]))
+
+
+def absolute(uri: str) -> str:
+    """The same place, whatever the current folder becomes."""
+    file = database_file(uri)
+    return uri if file is None else database_uri(file) + "".join(uri.partition("?")[1:])
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))
+
+
+def is_database(uri: str) -> bool:
+    return uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+
+
+def link(folder: Path, base: str | None = None) -> str | None:
+    """The address of a study's runs table, once the study has been mirrored."""
+    try:
+        place = json.loads((folder / PLACE_FILE).read_bytes())
+    except FileNotFoundError:
+        return None
+    base = base or (place["uri"].rstrip("/") if is_server(place["uri"]) else LOCAL_UI)
+    # Without workflowType, a browser's first visit lands on an empty page about language models.
+    return f"{base}/#/experiments/{place['experiment']}/runs?workflowType=machine_learning"
+
+
+def old_store_note(store: Path, destination: Destination) -> str | None:
+    """What to say if MLflow's old file store would keep bare `mlflow ui` from our database."""
+    old = any(meta.parent.name.isdigit() for meta in store.glob("mlruns/*/meta.yaml"))
+    if not old or database_file(destination.uri) != store / "mlflow.db":
+        return None
+    return (
+        f"{store / 'mlruns'} holds an old MLflow file store, which is left as it is. Bare "
+        "`mlflow ui` would open that, so see this study with `tuner ui`, or with `mlflow ui "
+        f"--backend-store-uri {shlex.quote(destination.uri)}`."
+    )
+
+
+def telemetry_off() -> dict[str, str]:
+    """The environment that turns MLflow's telemetry off, unless the user has chosen."""
+    chosen = "MLFLOW_DISABLE_TELEMETRY" in os.environ
+    return {} if chosen else {"MLFLOW_DISABLE_TELEMETRY": "true"}

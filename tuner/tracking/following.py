@@ -1,0 +1,134 @@
+"""Having a study mirrored by another process.
+
+Importing MLflow, creating its database and writing runs take more time than a quick study's
+trials. In a process of its own that overlaps them, and a trial pays only for its journal lines.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tuner.notes import say
+from tuner.processes import Child
+from tuner.store import folders
+from tuner.tracking.destination import Destination, old_store_note
+
+REQUEST_SECONDS = "30"
+
+
+@dataclass
+class Receipt:
+    """How mirroring went: the runs written or mended, and why it is incomplete, if it is."""
+
+    written: int = 0
+    problem: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+class _Process:
+    """The mirror's process, shared by all who need it at the same time."""
+
+    def __init__(self) -> None:
+        env = {
+            "MLFLOW_HTTP_REQUEST_TIMEOUT": REQUEST_SECONDS,
+            **os.environ,
+            # The mirror retries by itself, after checking whether the request took effect.
+            "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+            "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+            "OMP_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+        self.child = Child("tuner.tracking.follower", env, quiet=True)
+        self.users = 0
+        self._talking = threading.Lock()
+
+    def follow(self, folder: Path, uri: str, live: bool) -> None:
+        with self._talking:
+            self.child.send(("follow", folder, uri, live))
+
+    def finish(self, folder: Path, patient: bool) -> Receipt:
+        with self._talking:
+            self.child.send(("finish", folder, patient))
+            try:
+                # An earlier wait, ended by Ctrl-C, may have left its answer in the pipe.
+                while (answer := self.child.receive())[0] != folder:
+                    continue
+            except EOFError:
+                return Receipt(problem="its process ended; check that `import mlflow` works")
+        receipt: Receipt = answer[1]
+        return receipt
+
+
+_processes: dict[Any, _Process] = {}
+_mutex = threading.Lock()
+
+
+def mirror_is_on() -> bool:
+    """False if TUNER_MIRROR=off, which keeps journals and leaves MLflow to `tuner sync`."""
+    return os.environ.get("TUNER_MIRROR", "on").lower() not in ("off", "0", "false", "no")
+
+
+@contextmanager
+def standby() -> Iterator[None]:
+    """Have MLflow start loading now, and keep it loaded for every study opened inside."""
+    if mirror_is_on():
+        with _process():
+            yield
+    else:
+        yield
+
+
+@contextmanager
+def following(folder: Path, destination: Destination) -> Iterator[None]:
+    """Mirror a study's journal as it grows, and on leaving wait for the rest."""
+    store = folders.store_of(folder)
+    if note := old_store_note(store, destination):
+        say(note)
+    with _process() as process:
+        process.follow(folder, destination.uri, live=True)
+        try:
+            yield
+        finally:
+            receipt = process.finish(folder, patient=False)
+            for note in receipt.notes:
+                say(note)
+            if receipt.problem:
+                say(
+                    f"MLflow at {destination.uri} is behind ({receipt.problem}). Every trial is in "
+                    f"the journal, and `tuner sync` in {store} fills in what is missing."
+                )
+
+
+@contextmanager
+def syncing(destination: Destination) -> Iterator[Callable[[Path], Receipt]]:
+    """A function that mirrors a study which is not running, however long that takes."""
+    with _process() as process:
+
+        def sync(folder: Path) -> Receipt:
+            process.follow(folder, destination.uri, live=False)
+            return process.finish(folder, patient=True)
+
+        yield sync
+
+
+@contextmanager
+def _process() -> Iterator[_Process]:
+    # A process keeps the credentials and settings that it was started with.
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("MLFLOW_"))
+    key = (os.getpid(), *settings)
+    with _mutex:
+        process = _processes[key] = _processes.get(key) or _Process()
+        process.users += 1
+    try:
+        yield process
+    finally:
+        with _mutex:
+            process.users -= 1
+            if not process.users:
+                _processes.pop(key).child.end()

@@ -1,0 +1,217 @@
+"""Making MLflow equal to a journal, with as few calls as will do it.
+
+Nothing is remembered between mirrors: each asks MLflow what it has, so any of them can be
+killed at any point and the next writes exactly what is missing.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.notes import redact
+from tuner.store import folders
+from tuner.store.history import History
+from tuner.store.journal import Reader
+from tuner.tracking import client as mlflow
+from tuner.tracking import entries
+from tuner.tracking.destination import PLACE_FILE, STUDY_TAG, TRIAL_TAG
+from tuner.tracking.entries import STATE_TAG, Entry
+from tuner.tracking.experiment import experiment_for
+from tuner.trial import Trial
+
+PARENT_TAG = "mlflow.parentRunId"
+PARENT_SECONDS = 5.0
+
+
+@dataclass
+class Seen:
+    """What MLflow has of a run."""
+
+    id: str
+    status: str
+    tags: dict[str, str]
+
+    @staticmethod
+    def of(run: mlflow.Run) -> Seen:
+        return Seen(run.info.run_id, run.info.status, dict(run.data.tags))
+
+    def holds(self, entry: Entry) -> bool:
+        """A batch is written with its tags last, so the state tag vouches for the rest."""
+        return all(self.tags.get(tag) == entry.tags.get(tag) for tag in (STATE_TAG, PARENT_TAG))
+
+
+class Mirror:
+    """One study in one MLflow."""
+
+    def __init__(self, client: mlflow.MlflowClient, uri: str, folder: Path, notes: list[str]):
+        """Find or make the experiment, and see what it has. Anything to tell goes in `notes`."""
+        self._client = client
+        self._folder = folder
+        self._reader = Reader(folder)
+        self._history = History()
+        self._history.catch_up(self._reader)
+        self._experiment, self._within = experiment_for(client, uri, folder, self._history, notes)
+        self._seen: dict[str | None, Seen] = {}
+        self._checked = 0
+        self._parent_due = 0.0
+        self._take_stock()
+        place = {"uri": redact(uri), "experiment": self._experiment}
+        folders.write_whole(folder / PLACE_FILE, json.dumps(place).encode())
+
+    def catch_up(self, live: bool) -> Iterator[int | None]:
+        """Write what is missing, yielding each run's trial number (None for the parent).
+
+        While the study is `live`, running trials come first, since their objectives may be
+        waiting to log. Otherwise they are marked as interrupted.
+        """
+        history = self._history
+        if None not in self._seen:
+            self._create(None, self._parent_entry(live=True))
+        while True:
+            history.catch_up(self._reader)
+            for trial in history.running:
+                if self._write_trial(trial, live):
+                    yield trial.number
+            if self._checked == len(history.finished):
+                break
+            trial = history.finished[self._checked]
+            if self._write_trial(trial, live):
+                yield trial.number
+            self._checked += 1
+        if not live or time.monotonic() > self._parent_due:
+            self._parent_due = time.monotonic() + PARENT_SECONDS
+            if self._write_parent(live):
+                yield None
+
+    def _take_stock(self) -> None:
+        ours = f"tags.`{STUDY_TAG}` = '{self._history.header['id']}'"
+        for run in mlflow.runs(self._client, self._experiment, ours):
+            number = run.data.tags.get(TRIAL_TAG)
+            if number in self._seen:
+                # A slow server can carry out a request after its sender has given up on it.
+                self._client.delete_run(run.info.run_id)
+            else:
+                self._seen[number] = Seen.of(run)
+
+    def _write_trial(self, trial: Trial, live: bool) -> bool:
+        number = str(trial.number)
+        entry = entries.trial_entry(self._history, trial, live)
+        entry.tags[PARENT_TAG] = self._seen[None].id
+        created = number not in self._seen
+        seen = self._create(number, entry) if created else self._seen[number]
+        return self._update(seen, entry) or created
+
+    def _parent_entry(self, live: bool) -> Entry:
+        seen = self._seen.get(None)
+        since = int(seen.tags.get("tuner.outcomes", 0)) if seen else 0
+        version = folders.version_number(self._folder)
+        entry = entries.parent_entry(self._history, version, live, since)
+        if outer := self._within or (seen and seen.tags.get(PARENT_TAG)):
+            entry.tags[PARENT_TAG] = outer
+        return entry
+
+    def _write_parent(self, live: bool) -> bool:
+        seen, history = self._seen[None], self._history
+        entry = self._parent_entry(live)
+        if not seen.holds(entry):
+            if STATE_TAG not in seen.tags:
+                self._log_inputs(seen.id)
+            if history.conclusion and self._is_news("tuner.verdict", history.conclusion, entry):
+                entry.points += entries.conclusion_points(history.conclusion)
+            for file, mark in history.attached.items():
+                path = self._folder / file
+                if self._is_news(f"tuner.file.{entries.key(file)}", mark, entry) and path.exists():
+                    self._client.log_artifact(seen.id, str(path))
+            for tag in [tag for tag in seen.tags if tag.startswith("best.")]:
+                if tag not in entry.tags:
+                    self._client.delete_tag(seen.id, tag)
+                    del seen.tags[tag]
+        return self._update(seen, entry)
+
+    def _is_news(self, tag: str, content: object, entry: Entry) -> bool:
+        """Whether the parent lacks some content. The entry will record that it has it."""
+        entry.tags[tag] = folders.digest(content)
+        return self._seen[None].tags.get(tag) != entry.tags[tag]
+
+    def _log_inputs(self, run: str) -> None:
+        about = self._history.header["about"]
+        if about["source"]:
+            self._client.log_text(run, about["source"], "study.toml")
+        self._client.log_dict(run, self._history.header["identity"], "identity.json")
+        if data := about["data"]:
+            dataset = mlflow.Dataset(
+                name=entries.text(data["name"])[:500],
+                digest=data["hash"][:36],
+                source_type="local",
+                source=json.dumps({"uri": data["name"]}),
+                profile=json.dumps({"num_rows": data["rows"]}),
+            )
+            context = [mlflow.InputTag("mlflow.data.context", "tuning")]
+            self._client.log_inputs(run, [mlflow.DatasetInput(dataset, context)])
+
+    def _create(self, number: str | None, entry: Entry) -> Seen:
+        """A run of a trial under way is whole at once. Any other is vouched for by its batch."""
+        whole = number is not None and entry.status == "RUNNING"
+        later = () if whole else (STATE_TAG, "tuner.outcomes")
+        tags = {tag: value for tag, value in entry.tags.items() if tag not in later}
+        run = self._client.create_run(self._experiment, _ms(entry.started), tags, entry.name)
+        self._seen[number] = Seen(run.info.run_id, "RUNNING", {**tags, _NAME_TAG: entry.name})
+        return self._seen[number]
+
+    def _update(self, seen: Seen, entry: Entry) -> bool:
+        stale = not seen.holds(entry)
+        if stale:
+            wanted = {**entry.tags, _NAME_TAG: entry.name}
+            tags = {tag: value for tag, value in wanted.items() if seen.tags.get(tag) != value}
+            self._log(seen.id, entry, tags)
+            seen.tags.update(tags)
+        if seen.status == entry.status and not (stale and entry.ended):
+            return stale
+        if entry.ended is None:
+            self._client.update_run(seen.id, entry.status)
+        else:
+            self._client.set_terminated(seen.id, entry.status, _ms(entry.ended))
+        seen.status = entry.status
+        return True
+
+    def _log(self, run: str, entry: Entry, tags: dict[str, str]) -> None:
+        metrics = [mlflow.Metric(p.key, p.value, _ms(p.time), p.step) for p in entry.points]
+        # The client splits a long batch, and the state tag must not arrive before the rest.
+        split = len(metrics) + len(entry.params) + len(tags) > _SURELY_ONE_REQUEST
+        last = {STATE_TAG, "tuner.outcomes"} & tags.keys() if split else set()
+
+        def send(params: dict[str, str]) -> None:
+            self._client.log_batch(
+                run,
+                metrics,
+                [mlflow.Param(*item) for item in params.items()],
+                [mlflow.RunTag(*item) for item in tags.items() if item[0] not in last],
+                synchronous=True,
+            )
+
+        try:
+            send(entry.params)
+        except mlflow.MlflowException as error:
+            if error.error_code != "INVALID_PARAMETER_VALUE":
+                raise
+            # The objective has logged one of our parameters with a value of its own.
+            theirs = self._client.get_run(run).data.params
+            clashes = {
+                name for name, value in entry.params.items() if theirs.get(name, value) != value
+            }
+            send({f"tuner.{n}" if n in clashes else n: v for n, v in entry.params.items()})
+        if last:
+            vouchers = [mlflow.RunTag(tag, tags[tag]) for tag in last]
+            self._client.log_batch(run, tags=vouchers, synchronous=True)
+
+
+_NAME_TAG = "mlflow.runName"
+_SURELY_ONE_REQUEST = 100
+
+
+def _ms(seconds: float) -> int:
+    return round(seconds * 1000)

@@ -1,0 +1,111 @@
+"""Trials from elsewhere, for the sampler to learn from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tuner.errors import InputError
+from tuner.notes import say
+from tuner.running.outcomes import Wanted
+from tuner.samplers import Goal
+from tuner.space import Space
+from tuner.store import folders
+from tuner.store.history import History
+from tuner.store.journal import Record
+from tuner.trial import Params, Result, Trial
+
+MAX_PRIOR = 5_000
+
+
+class Experiment(NamedTuple):
+    """An MLflow experiment to start from: its name, and the metric that is this study's value."""
+
+    name: str
+    metric: str = "loss"
+
+
+def sources(given: Any) -> list[Any]:
+    """The warm start's sources, each a study, a name or an Experiment."""
+    many = isinstance(given, list | tuple) and not isinstance(given, Experiment)
+    found = list(given) if many else [] if given is None else [given]
+    for source in found:
+        if not isinstance(source, str | Experiment) and not hasattr(source, "pareto"):
+            raise InputError(
+                f"warm_start has {source!r}. Give a study, the name of a study or of an MLflow "
+                "experiment, tuner.Experiment(name, metric), or a list of these."
+            )
+    return found
+
+
+def gather(given: list[Any], space: Space, goal: Goal, store: Path | None) -> list[Record]:
+    """The sources' results that are settings of this space, as JSON for the journal's header."""
+    wanted = Wanted(tuple(goal.objectives), tuple(goal.limits))
+    prior: list[Record] = []
+    for source in given:
+        name = getattr(source, "name", source)
+        usable, count, reason = [], 0, "it has no finished trial"
+        for params, result in _results(source, space, store):
+            count += 1
+            try:
+                outcome = wanted.judge(result)
+                setting = space.check({n: v for n, v in params.items() if n in space.parameters})
+            except InputError as error:
+                reason = f"of its {count} results none fits. The last: {error}"
+                continue
+            if outcome.state == "complete":
+                fields = {"value": outcome.value, "metrics": outcome.metrics}
+                usable.append(
+                    {"params": space.to_json(setting), "stderr": outcome.stderr, **fields}
+                )
+        if not usable:
+            raise InputError(f"Cannot warm-start from {name!r}: {reason}")
+        say(f"Warm start from {name!r}: {len(usable)} of its {count} results fit this space.")
+        prior += usable
+    return sorted(prior, key=lambda record: goal.sign * record["value"])[:MAX_PRIOR]
+
+
+def restore(records: Iterable[Record], space: Space) -> list[Trial]:
+    """The trials that `gather` described."""
+    return [
+        Trial(at, space.check(r["params"]), "complete", r["value"], r["metrics"], r["stderr"])
+        for at, r in enumerate(records)
+    ]
+
+
+def _results(source: Any, space: Space, store: Path | None) -> Iterator[tuple[Params, Result]]:
+    if isinstance(source, str):
+        versions = folders.versions(folders.home(store, source)) if store else []
+        if not versions:
+            return _from_mlflow(Experiment(source), space, store)
+        trials = [trial for folder in versions for trial in History.load(folder).trials]
+    elif isinstance(source, Experiment):
+        return _from_mlflow(source, space, store)
+    else:
+        trials = source.trials
+    scored = ((trial, trial.value) for trial in trials if trial.scored and trial.value is not None)
+    return ((t.params, Result(value, t.metrics, t.stderr)) for t, value in scored)
+
+
+def _from_mlflow(
+    source: Experiment, space: Space, store: Path | None
+) -> Iterator[tuple[Params, Result]]:
+    from tuner.tracking.entries import key
+    from tuner.tracking.reading import finished_runs
+
+    for texts, metrics in finished_runs(source.name, source.metric, store or Path.cwd()):
+        logged = {name: texts.get(key(name)) for name in space.parameters}
+        params = {n: _value(space, n, text) for n, text in logged.items() if text is not None}
+        yield params, Result(metrics[source.metric], metrics, metrics.get("stderr"))
+
+
+def _value(space: Space, name: str, text: str) -> Any:
+    """MLflow keeps a parameter as text: find the value that was printed so."""
+    for label in getattr(space.parameters[name], "labels", ()):
+        if str(label) == text:
+            return label
+    with suppress(ValueError):
+        return float(text)
+    return text
