@@ -1,0 +1,166 @@
+"""Following the central path: the minimisers of f - mu sum log(-g) as mu falls to zero."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.barrier.functions import Quadratic, Rows, Smooth, total
+from oco_core.errors import SettingError
+
+SHRINK = 0.03  # the factor on mu between centres
+NEWTON_STEPS = 200  # for one centre
+FENCE_GROWTH = 100.0
+
+
+class Centre(NamedTuple):
+    """A strictly feasible point, with multipliers that bound its distance from the optimum."""
+
+    x: Tensor
+    value: float
+    gap: float
+    scale: float  # the size of the objective, against which a gap is large or small
+    multipliers: Tensor
+
+
+class Escape(Exception):
+    """The path left every ball that it was given."""
+
+
+class _Fence(Smooth):
+    """|x - middle| <= radius."""
+
+    def __init__(self, middle: Tensor, radius: float) -> None:
+        self.middle = middle
+        self.ball = Quadratic(torch.ones_like(middle).diag() / radius**2, b=1.0)
+
+    def value(self, x: Tensor) -> Tensor:
+        return self.ball.value(x - self.middle)
+
+    def jacobian(self, x: Tensor) -> Tensor:
+        return self.ball.jacobian(x - self.middle)
+
+    def curvature(self, x: Tensor, weights: Tensor) -> Tensor:
+        return self.ball.curvature(x, weights)
+
+
+def central_path(
+    objective: Smooth, rows: Smooth, start: Tensor, basis: Tensor, radius: float, farthest: float
+) -> Iterator[Centre]:
+    """Yield ever better centres in start + span(basis), until rounding stops the progress.
+
+    A centre exists only in a bounded set, so the search is fenced in a ball. If the path presses
+    on the fence it starts again in a larger one, and beyond `farthest` raises `Escape`.
+    """
+    count = len(rows.value(start))
+    everything = start.new_ones(count + 1, dtype=torch.bool)
+    swing = None
+    while radius <= farthest:
+        fenced = Rows([rows, _Fence(start, radius)], [count, 1], everything)
+        barrier = _Barrier(objective, fenced, basis)
+        mu = barrier.swing(start)
+        swing = swing or mu
+        x, multipliers = start, mu / -fenced.value(start)
+        while True:
+            if (found := barrier.centre(x, multipliers, mu)) is None:
+                return
+            x, multipliers, gap = found
+            # Where the objective is flat, the other rows push x out to a slack of 2 / (count + 2).
+            if -fenced.value(x)[-1] < 0.1 / (count + 2):
+                break
+            scale = max(swing, barrier.magnitude(x))
+            yield Centre(x, float(objective.value(x)), gap, scale, multipliers[:-1])
+            mu *= SHRINK
+        radius *= FENCE_GROWTH
+    raise Escape
+
+
+class _Barrier:
+    """Newton's method on f - mu sum log(-g), with multipliers carried along to scale its steps."""
+
+    def __init__(self, objective: Smooth, rows: Smooth, basis: Tensor) -> None:
+        self.objective, self.rows, self.basis = objective, rows, basis
+
+    def magnitude(self, x: Tensor) -> float:
+        """The size of the numbers that make up the objective, which sets its rounding."""
+        terms = self.objective.jacobian(x).abs() @ x.abs()
+        return float(torch.maximum(self.objective.value(x).abs(), terms))
+
+    def swing(self, x: Tensor) -> float:
+        """How much the objective can change before a constraint comes near: a first mu."""
+        slack = -self.rows.value(x)
+        steep = self.rows.jacobian(x) @ self.basis / slack[:, None]
+        gradient = self.objective.jacobian(x)[0] @ self.basis
+        root = self._root(self.rows.curvature(x, 1 / slack))
+        swing = float((gradient @ _divide(gradient, torch.cat([steep, root]))).sqrt())
+        return max(swing, 1e-3 * self.magnitude(x)) or 1.0
+
+    def centre(self, x: Tensor, prices: Tensor, mu: float) -> tuple[Tensor, Tensor, float] | None:
+        """The centre for mu, its multipliers and its duality gap; None if out of reach."""
+        for _ in range(NEWTON_STEPS):
+            slack, jacobian = -self.rows.value(x), self.rows.jacobian(x) @ self.basis
+            bend = self.objective.curvature(x, x.new_ones(1))
+            root = self._root(total(bend, self.rows.curvature(x, prices)))
+            gradient = self.objective.jacobian(x)[0] @ self.basis + (mu / slack) @ jacobian
+            stiffness = prices / slack
+            step = -_divide(gradient, torch.cat([stiffness.sqrt()[:, None] * jacobian, root]))
+            approach = jacobian @ step
+            # These make the Lagrangian stationary at x + step, so they are dual feasible if >= 0.
+            new_prices = mu / slack + stiffness * approach
+            fall = float(-gradient @ step)
+            balance = torch.stack([prices, new_prices]) * slack / mu
+            if fall < 0.01 * mu and (balance - 1).abs().max() < 0.5:
+                return x, new_prices, float(new_prices @ slack + (root @ step).square().sum())
+            moved = self._search(x, self.basis @ step, _reach(slack, -approach), fall, mu)
+            if moved is None:
+                return None
+            x, slack = moved
+            prices = prices.lerp(new_prices, _reach(prices, new_prices - prices))
+            prices = prices.clamp(mu / slack / 1e3, mu / slack * 1e3)
+        return None
+
+    def _search(
+        self, x: Tensor, step: Tensor, length: float, fall: float, mu: float
+    ) -> tuple[Tensor, Tensor] | None:
+        """Halve the step until the barrier falls enough; return the point and its slacks."""
+        value, slack = float(self.objective.value(x)), -self.rows.value(x)
+        rounding = 1e-14 * abs(value) + 1e-4 * mu
+        for _ in range(60):
+            moved = x + length * step
+            new_slack = -self.rows.value(moved)
+            # Hugging a curved boundary would leave room only for tiny steps afterwards.
+            if (new_slack > 0.005 * slack).all():
+                change = self.objective.value(moved) - value - mu * (new_slack / slack).log().sum()
+                if change <= rounding - 0.01 * length * fall:
+                    return moved, new_slack
+            length /= 2
+        return None
+
+    def _root(self, hessian: Tensor | None) -> Tensor:
+        """R with R'R = the Hessian within the basis."""
+        assert hessian is not None  # the fence is curved
+        if not hessian.isfinite().all():
+            raise SettingError(
+                "A function has no second derivative at a feasible point. Use smooth functions, "
+                "and state their domains as inequalities."
+            )
+        sizes, axes = torch.linalg.eigh(self.basis.mT @ hessian @ self.basis)
+        if (sizes < -1e-9 * hessian.abs().max()).any():
+            raise SettingError(
+                "The programme is not convex: its Hessian has a negative eigenvalue. To maximise "
+                "a concave function, minimise its negative; write each inequality as convex <= 0."
+            )
+        root: Tensor = sizes.abs().sqrt()[:, None] * axes.mT
+        return root
+
+
+def _divide(vector: Tensor, factor: Tensor) -> Tensor:
+    """Solve (factor' factor) z = vector by QR: forming the product would lose half the digits."""
+    triangle = torch.linalg.qr(factor, mode="r").R
+    return torch.cholesky_solve(vector[:, None], triangle, upper=True)[:, 0]
+
+
+def _reach(positive: Tensor, change: Tensor) -> float:
+    """The longest step up to 1 that leaves a hundredth of each positive number."""
+    return 0.99 / max(0.99, float((-change / positive).max()))

@@ -1,0 +1,36 @@
+"""Online convex optimisation with long-term constraints and hints."""
+
+from oco_core.constrained.algorithms.base import Algorithm, Unhinted
+from oco_core.constrained.comparator import Static, best_static, violation_prices
+from oco_core.constrained.constraints import Constraints
+from oco_core.constrained.domains import Ball, Box, Domain, Simplex
+from oco_core.constrained.losses import LinearLoss, LogWealthLoss, Loss, QuadraticLoss
+from oco_core.constrained.setting import Feedback, Setting
+from oco_core.constrained.simulation import Rollout, Tally, over_time, simulate
+from oco_core.kinds import Kinds
+
+ALGORITHMS: Kinds[Algorithm] = Kinds("oco_core.constrained.algorithms", Algorithm)
+
+__all__ = [
+    "ALGORITHMS",
+    "Algorithm",
+    "Ball",
+    "Box",
+    "Constraints",
+    "Domain",
+    "Feedback",
+    "LinearLoss",
+    "LogWealthLoss",
+    "Loss",
+    "QuadraticLoss",
+    "Rollout",
+    "Setting",
+    "Simplex",
+    "Static",
+    "Tally",
+    "Unhinted",
+    "best_static",
+    "over_time",
+    "simulate",
+    "violation_prices",
+]

@@ -1,0 +1,130 @@
+"""Learning from the cost of the action played alone, with no gradient."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oco_core import barrier
+from oco_core.constrained.algorithms.base import Algorithm, require_fixed
+from oco_core.constrained.algorithms.queues import QueueState, clipped_step, safe_penalty
+from oco_core.constrained.constraints import Constraints
+from oco_core.constrained.domains import Box
+from oco_core.constrained.prox import Region
+from oco_core.constrained.setting import Feedback, Setting
+from oco_core.errors import SettingError
+from oco_core.hyper import POSITIVE, UNIT, Linear, Times, hyper, lanewise
+
+
+class BanditState(NamedTuple):
+    centre: QueueState
+    losses: Tensor  # (..., 1) their sum so far
+    counted: Tensor  # (..., 1) the rounds that had one
+    rounds: int
+
+
+@lru_cache(maxsize=4)
+def _inradius(setting: Setting) -> float:
+    """The radius of the largest ball inside the feasible set; refuses a set that holds none."""
+    require_fixed(Bandit.kind, setting)
+    box, rows = setting.domain, setting.constraints
+    remedy = 'Use "clipped-queue", which sees the gradient.'
+    if not isinstance(box, Box) or rows.Q is not None:
+        raise SettingError(f'"{Bandit.kind}" needs a box and linear constraints. {remedy}')
+    axes = torch.ones_like(box.lower).diag()
+    A = torch.cat([rows.A, axes, -axes])
+    inside = barrier.Affine(
+        torch.cat([A, A.norm(dim=-1, keepdim=True)], -1), torch.cat([rows.b, box.upper, -box.lower])
+    )
+    start = torch.cat([box.middle, box.middle.new_zeros(1)])
+    shrink = barrier.Affine(-torch.ones_like(start).diag()[-1])
+    radius = -barrier.solve(
+        barrier.Programme(
+            size=len(start), objective=shrink, inequalities={"inside": inside}, start=start
+        )
+    ).value
+    if radius <= 1e-8 * setting.diameter:
+        raise SettingError(
+            f'"{Bandit.kind}" explores in every direction, and this feasible set is flat. {remedy}'
+        )
+    return radius
+
+
+@lru_cache(maxsize=4)
+def _shrunk(setting: Setting, explore: float, dimensions: int) -> Region:
+    """The points that stay feasible after any move of length `explore`."""
+    lower, upper, _, _ = setting.domain.outline()
+    margin = lanewise(explore, lower.new_empty([1] * dimensions))
+    rows = setting.constraints
+    tight = Constraints(rows.A, rows.b - margin * rows.A.norm(dim=-1))
+    return Region(Box(lower + margin, upper - margin), tight, lasting=True)
+
+
+def _step(setting: Setting, explore: float) -> float:
+    largest_loss = setting.gradient_bound * setting.domain.reach
+    return setting.diameter * explore / (setting.size * largest_loss * math.sqrt(setting.horizon))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bandit(Algorithm):
+    """One-point bandit feedback (Flaxman et al. 2005), around a clipped queue.
+
+    It plays x = y + explore u for a random unit vector u, and moves the centre y as
+    "clipped-queue" would on the gradient (p / explore) (f(x) - centring mean(earlier f)) u.
+    The directions depend on the round alone, so a saved controller repeats the simulation.
+    """
+
+    kind: ClassVar[str] = "bandit"
+    hinted: ClassVar[bool] = False
+
+    explore: float = hyper(
+        lambda setting: _inradius(setting) / 2 * setting.horizon**-0.25,
+        valid=POSITIVE,
+        search=Times(0.1, 2.0),
+        doc="delta, the length of the random move",
+    )
+    step: float = hyper(_step, valid=POSITIVE, search=Times(), doc="eta")
+    penalty: float = hyper(
+        lambda setting, step: safe_penalty(setting, step) / 2,
+        valid=POSITIVE,
+        search=Times(0.002, 20.0),
+        doc="gamma",
+    )
+    centring: float = hyper(
+        0.0, valid=UNIT, search=Linear(0.0, 1.0), doc="the share of the mean cost subtracted"
+    )
+
+    def check(self, setting: Setting) -> None:
+        if torch.as_tensor(self.explore).max() > _inradius(setting):
+            raise SettingError(
+                f"explore = {self.explore} does not fit in the feasible set. "
+                f"Keep it at most {_inradius(setting):.6g}."
+            )
+
+    def init(self, setting: Setting, start: Tensor) -> BanditState:
+        centre = _shrunk(setting, self.explore, start.ndim).domain.project(start)
+        zero = torch.zeros_like(start[..., :1])
+        return BanditState(QueueState.at(setting, centre), zero, zero, 0)
+
+    def decide(
+        self, setting: Setting, state: BanditState, hint: Tensor
+    ) -> tuple[Tensor, BanditState]:
+        y = state.centre.action
+        # Drawn on the host, whose generator gives the same numbers whatever the device.
+        normal = y.new_tensor(np.random.default_rng(state.rounds).normal(size=setting.size))
+        return y + lanewise(self.explore, y) * normal / normal.norm(), state
+
+    def update(self, setting: Setting, state: BanditState, seen: Feedback) -> BanditState:
+        y, loss = state.centre.action, seen.loss_value.unsqueeze(-1)
+        base = lanewise(self.centring, y) * state.losses / state.counted.clamp(min=1)
+        surprise = (loss - base) * seen.present
+        gradient = setting.size * surprise * (seen.action - y) / lanewise(self.explore, y) ** 2
+        region = _shrunk(setting, self.explore, y.ndim)
+        centre = clipped_step(region, state.centre, gradient, self.step, self.penalty)
+        return BanditState(
+            centre, state.losses + loss, state.counted + seen.present, state.rounds + 1
+        )

@@ -1,0 +1,136 @@
+"""Algorithms that queue up violation, and step on the cost plus a penalty weighted by the queue.
+
+Below, prox(z, c, w) = argmin over X of <c, x> + <w, [g(x)]+> + |x - z|^2 / (2 step).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from torch import Tensor
+
+from oco_core.constrained.algorithms.base import (
+    Algorithm,
+    Unhinted,
+    around,
+    empty_queues,
+    hinted_gradient,
+    natural_step,
+)
+from oco_core.constrained.prox import Region
+from oco_core.constrained.setting import Feedback, Setting
+from oco_core.hyper import POSITIVE, Log, hyper, lanewise
+
+
+class QueueState(NamedTuple):
+    action: Tensor  # (..., p) the iterate, before any hint
+    queue: Tensor  # (..., m)
+    multipliers: Tensor  # of the last inner step, to speed up the next
+
+    @classmethod
+    def at(cls, setting: Setting, start: Tensor) -> "QueueState":
+        return cls(start, empty_queues(setting, start), setting.region.cold(start))
+
+
+def theory_step(setting: Setting) -> float:
+    return 1 / math.sqrt(setting.horizon)
+
+
+def safe_penalty(setting: Setting, step: float) -> float:
+    """1 / (G sqrt(step)), the largest penalty for which the regret bounds are proved."""
+    return 1 / (setting.lipschitz * math.sqrt(step))
+
+
+def penalty_search(setting: Setting) -> Log:
+    steps = theory_step(setting), natural_step(setting)
+    return Log(safe_penalty(setting, max(steps)) / 1000, safe_penalty(setting, min(steps)) * 10)
+
+
+def clipped_step(
+    region: Region, state: QueueState, gradient: Tensor, step: float, penalty: float
+) -> QueueState:
+    """q' = q + penalty [g(x)]+, and x' = prox(x, c, penalty (q' + penalty [g(x)]+))."""
+    x = state.action
+    eta, gamma = lanewise(step, x), lanewise(penalty, x)
+    arrivals = gamma * region.constraints.values(x).relu()
+    queue = state.queue + arrivals
+    weights = eta * gamma * (queue + arrivals)
+    x, multipliers = region.prox(x - eta * gradient, weights, x, state.multipliers)
+    return QueueState(x, queue, multipliers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClippedQueue(Unhinted):
+    """A queue of clipped violations (Yi et al. 2021): Algorithm 1 of Muthirayan et al. 2022.
+
+    With penalty <= 1 / (G sqrt(2 step)) and a feasible start, on every run
+    regret + |q|^2 / 2 <= D^2 / (2 step) + step sum |c|^2.
+    """
+
+    kind: ClassVar[str] = "clipped-queue"
+
+    step: float = hyper(
+        theory_step, valid=POSITIVE, search=around(theory_step, natural_step), doc="eta"
+    )
+    penalty: float = hyper(
+        lambda setting, step: safe_penalty(setting, step) / 2,
+        valid=POSITIVE,
+        search=penalty_search,
+        doc="gamma",
+    )
+
+    def init(self, setting: Setting, start: Tensor) -> QueueState:
+        return QueueState.at(setting, start)
+
+    def update(self, setting: Setting, state: QueueState, seen: Feedback) -> QueueState:
+        return clipped_step(seen.region, state, seen.loss_gradient, self.step, self.penalty)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictiveQueue(Algorithm):
+    """A queue of clipped violations with hints: Algorithm 2 of Muthirayan et al. 2022.
+
+        w  = penalty (q + penalty [g(z)]+)
+        x  = prox(z, h, w)       played before c is seen
+        z' = prox(z, c, w)
+        q' = q + penalty [g(x)]+
+
+    With penalty <= 1 / (G sqrt(step)), on every run
+    regret + |q|^2 / 2 <= D^2 / (2 step) + step sum |c - h|^2 / 2. Where constraints vary, x uses
+    the hinted ones, and the bound needs that part of the hint to be exact.
+    """
+
+    kind: ClassVar[str] = "predictive-queue"
+
+    step: float = hyper(
+        theory_step, valid=POSITIVE, search=around(theory_step, natural_step), doc="eta"
+    )
+    penalty: float = hyper(
+        safe_penalty,
+        valid=POSITIVE,
+        search=penalty_search,
+        doc="gamma",
+    )
+
+    def init(self, setting: Setting, start: Tensor) -> QueueState:
+        return QueueState.at(setting, start)
+
+    def decide(
+        self, setting: Setting, state: QueueState, hint: Tensor
+    ) -> tuple[Tensor, QueueState]:
+        gradient = hinted_gradient(setting, state.action, hint)
+        x, multipliers = self._prox(setting.region_in(hint), state, gradient, state.action)
+        return x, QueueState(state.action, state.queue, multipliers)
+
+    def update(self, setting: Setting, state: QueueState, seen: Feedback) -> QueueState:
+        z, multipliers = self._prox(seen.region, state, seen.loss_gradient, seen.action)
+        queue = state.queue + lanewise(self.penalty, z) * seen.constraint_values.relu()
+        return QueueState(z, queue, multipliers)
+
+    def _prox(
+        self, region: Region, state: QueueState, gradient: Tensor, near: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        z = state.action
+        eta, gamma = lanewise(self.step, z), lanewise(self.penalty, z)
+        weights = eta * gamma * (state.queue + gamma * region.constraints.values(z).relu())
+        return region.prox(z - eta * gradient, weights, near, state.multipliers)

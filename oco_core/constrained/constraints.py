@@ -1,0 +1,101 @@
+"""Linear and convex quadratic constraints."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from oco_core.errors import SettingError
+
+
+def times(matrix: Tensor, vector: Tensor) -> Tensor:
+    """Multiply (..., m, p) by (..., p), as one product where all lanes share the matrix."""
+    if matrix.ndim == 2:
+        return torch.nn.functional.linear(vector, matrix)
+    return (matrix * vector.unsqueeze(-2)).sum(-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    """The m constraints g_i(x) = x'Q_i x + a_i'x - b_i <= 0 on an action in R^p.
+
+    Leading dimensions of `A` and `b` are batch.
+    """
+
+    A: Tensor  # (..., m, p)
+    b: Tensor  # (..., m)
+    Q: Tensor | None = None  # (m, p, p), each symmetric and positive semidefinite
+
+    @classmethod
+    def none(cls, like: Tensor) -> "Constraints":
+        """The one row 0 <= 1, for an action like `like` (p,) that nothing constrains."""
+        return cls(torch.zeros_like(like)[None], like.new_ones(1))
+
+    @property
+    def count(self) -> int:
+        return self.b.shape[-1]
+
+    def check(self, size: int) -> None:
+        """Refuse shapes that do not fit an action of `size` entries, and non-convex rows."""
+        if self.A.ndim < 2 or self.A.shape[-1] != size or self.A.shape[-2] == 0:
+            raise SettingError(
+                f"A has shape {tuple(self.A.shape)}, but the action has {size} entries. "
+                f"Give A one row of {size} numbers for each constraint."
+            )
+        if self.b.shape[-1:] != self.A.shape[-2:-1]:
+            raise SettingError(
+                f"A has {self.A.shape[-2]} rows but b has shape {tuple(self.b.shape)}. "
+                "Give b one number for each row of A."
+            )
+        if not (self.A.isfinite().all() and self.b.isfinite().all()):
+            raise SettingError("A and b must be finite. Leave out a row that sets no limit.")
+        if self.Q is not None:
+            check_semidefinite("Q", self.Q, (self.count, size, size))
+
+    def for_every_round(self) -> "Constraints":
+        """The same constraints for actions (..., T, p), where the batch is that of (..., p)."""
+        A = self.A if self.A.ndim == 2 else self.A.unsqueeze(-3)
+        return Constraints(A, self.b.unsqueeze(-2), self.Q)
+
+    def values(self, x: Tensor) -> Tensor:
+        """g(x), shape (..., m)."""
+        rows = self.A if self.Q is None else self.A + self._bend(self.Q, x)
+        return times(rows, x) - self.b
+
+    def jacobian(self, x: Tensor) -> Tensor:
+        """The gradients of g at x as rows, broadcastable to (..., m, p)."""
+        return self.A if self.Q is None else self.A + 2 * self._bend(self.Q, x)
+
+    def pressure(self, x: Tensor, prices: Tensor) -> Tensor:
+        """The gradient of prices . g at x, shape (..., p)."""
+        return times(self.jacobian(x).mT, prices)
+
+    def curvature(self, prices: Tensor) -> Tensor:
+        """The Hessian of prices . g, shape (..., p, p), for constraints that have a Q."""
+        assert self.Q is not None
+        return (2 * prices @ self.Q.flatten(1)).unflatten(-1, self.Q.shape[1:])
+
+    def steepness(self, reach: Tensor | float) -> Tensor:
+        """A bound on each row's gradient norm over |x| <= reach, shape (..., m)."""
+        norms = self.A.norm(dim=-1)
+        if self.Q is None:
+            return norms
+        return norms + 2 * reach * self.Q.abs().sum(-1).amax(-1)
+
+    @staticmethod
+    def _bend(Q: Tensor, x: Tensor) -> Tensor:
+        return torch.nn.functional.linear(x, Q.flatten(0, 1)).unflatten(-1, Q.shape[:2])
+
+
+def check_semidefinite(name: str, matrices: Tensor, shape: tuple[int, ...]) -> None:
+    """Refuse matrices whose quadratic forms are not convex."""
+    if matrices.shape != shape:
+        raise SettingError(f"{name} has shape {tuple(matrices.shape)}. Give it shape {shape}.")
+    rounding = 1e-10 * matrices.abs().amax((-2, -1))
+    if not ((matrices - matrices.mT).abs().amax((-2, -1)) <= rounding).all():
+        raise SettingError(f"{name} must be finite and symmetric. Use ({name} + {name}') / 2.")
+    if (torch.linalg.eigvalsh(matrices)[..., 0] < -rounding).any():
+        raise SettingError(
+            f"{name} has a negative eigenvalue, so the problem is not convex. "
+            "Make it positive semidefinite."
+        )

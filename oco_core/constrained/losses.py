@@ -1,0 +1,57 @@
+"""Convex costs f(x; o) of an action x, given the round's observation o."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+class Loss(ABC):
+    """A smooth convex cost. Only `value` is required; autograd supplies the gradient."""
+
+    @abstractmethod
+    def value(self, x: Tensor, observed: Tensor) -> Tensor:
+        """The cost of actions (..., p) under observations (..., n), shape (...)."""
+
+    def gradient(self, x: Tensor, observed: Tensor) -> Tensor:
+        """The gradient in x, broadcastable to (..., p)."""
+        batch = torch.broadcast_shapes(x.shape[:-1], observed.shape[:-1])
+        with torch.inference_mode(False), torch.enable_grad():
+            x = x.expand(*batch, -1).clone().requires_grad_()
+            return torch.autograd.grad(self.value(x, observed.clone()).sum(), x)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class LinearLoss(Loss):
+    """f(x) = c'x, where the observation is the cost vector c."""
+
+    def value(self, x: Tensor, observed: Tensor) -> Tensor:
+        return (x * observed).sum(-1)
+
+    def gradient(self, x: Tensor, observed: Tensor) -> Tensor:
+        return observed
+
+
+@dataclass(frozen=True, eq=False)
+class QuadraticLoss(Loss):
+    """f(x) = c'x + x'Hx / 2, where the observation is c."""
+
+    H: Tensor  # (p, p), symmetric and positive semidefinite
+
+    def value(self, x: Tensor, observed: Tensor) -> Tensor:
+        return (x * (observed + x @ self.H / 2)).sum(-1)
+
+    def gradient(self, x: Tensor, observed: Tensor) -> Tensor:
+        return observed + x @ self.H
+
+
+@dataclass(frozen=True, eq=False)
+class LogWealthLoss(Loss):
+    """f(x) = -log(1 + r'x), where the observation r holds the assets' returns."""
+
+    def value(self, x: Tensor, observed: Tensor) -> Tensor:
+        return -(x * observed).sum(-1).log1p()
+
+    def gradient(self, x: Tensor, observed: Tensor) -> Tensor:
+        return -observed / (1 + (x * observed).sum(-1, keepdim=True))

@@ -1,0 +1,5 @@
+"""The inner step of the penalty and projection algorithms, certified lane by lane."""
+
+from oco_core.constrained.prox.region import Region
+
+__all__ = ["Region"]

@@ -1,0 +1,131 @@
+"""Mehrotra's interior-point method, for the lanes that Newton's method does not settle."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from oco_core.constrained.constraints import times
+from oco_core.constrained.prox.problem import Problem, certified, point
+
+MAX_ITERATIONS = 80
+
+
+def interior_point(problem: Problem) -> tuple[Tensor, Tensor]:
+    """Return x and the multipliers from a cold start; x is NaN in a lane left uncertified.
+
+    Four positive pairs are driven to complementarity. They are stored apart, since one found by
+    subtraction would lose its digits at a bound:
+
+        (x - lower, its multiplier)      (upper - x, its multiplier)
+        ([-g]+, multiplier - low)        ([g]+, high - multiplier)
+    """
+    x, multipliers, primal, dual = _start(problem)
+    answer, answer_multipliers = torch.full_like(x, torch.nan), torch.zeros_like(multipliers)
+    lanes = torch.arange(len(x), device=x.device)
+    for _ in range(MAX_ITERATIONS):
+        x, multipliers, primal, dual = _step(problem, x, multipliers, primal, dual)
+        at = point(
+            problem,
+            x.clamp(problem.lower, problem.upper),
+            multipliers.clamp(problem.low, problem.high),
+        )
+        done = certified(problem, at)
+        if not done.any():
+            continue
+        answer[lanes[done]], answer_multipliers[lanes[done]] = at.x[done], at.multipliers[done]
+        rest = (~done).nonzero()[:, 0]
+        if not len(rest):
+            break
+        problem, lanes = problem.take(rest), lanes[rest]
+        x, multipliers, primal, dual = x[rest], multipliers[rest], primal[rest], dual[rest]
+    return answer, answer_multipliers
+
+
+def _start(problem: Problem) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The centre of the box, with every pair's product equal."""
+    size = problem.size
+    x = ((problem.lower + problem.upper) / 2).expand_as(problem.target)
+    # A fixed coordinate or a weightless row has no interior: lend it one too thin to matter.
+    room = ((problem.upper - problem.lower) / 2).clamp(min=1e-16 * size).expand_as(x)
+    low, high = problem.low, problem.high.clamp(min=1e-16 * size)
+    pull = (problem.target - x).abs().amax(-1, keepdim=True).clamp(min=size)
+    multipliers = ((low + high) / 2).clamp(-pull, pull)
+    margins = torch.cat([multipliers - low, high - multipliers], -1)
+    rooms = torch.cat([room, room], -1)
+    product = size * pull
+    primal = torch.cat([rooms, product / margins], -1)
+    return x, multipliers, primal, torch.cat([product / rooms, margins], -1)
+
+
+def _step(
+    problem: Problem, x: Tensor, multipliers: Tensor, primal: Tensor, dual: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """One predictor and one corrector, sharing a factorisation."""
+    direction = _linearise(problem, x, multipliers, primal, dual)
+    products = primal * dual
+    _, _, d_primal, d_dual = direction(-products)
+    length = _longest(primal, d_primal, dual, d_dual).clamp(max=1)
+    mean = products.mean(-1, keepdim=True)
+    hoped = ((primal + length * d_primal) * (dual + length * d_dual)).mean(-1, keepdim=True)
+    aim = mean * (hoped / mean) ** 3 - products - length * d_primal * d_dual
+    dx, d_multipliers, d_primal, d_dual = direction(aim)
+    length = (0.99 * _longest(primal, d_primal, dual, d_dual)).clamp(max=1)
+    return (
+        x + length * dx,
+        multipliers + length * d_multipliers,
+        primal + length * d_primal,
+        dual + length * d_dual,
+    )
+
+
+def _linearise(
+    problem: Problem, x: Tensor, multipliers: Tensor, primal: Tensor, dual: Tensor
+) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor, Tensor]]:
+    """Factor Newton's equations; the result maps wanted changes of the products to a direction."""
+    p, m = x.shape[-1], multipliers.shape[-1]
+    parts = [p, p, m, m]
+    _, _, slack, excess = primal.split(parts, -1)
+    from_lower, from_upper, _, _ = dual.split(parts, -1)
+    # Each pair has one member that moves with x or with the multipliers; the other follows.
+    leading = torch.cat([primal[:, : 2 * p], dual[:, 2 * p :]], -1)
+    ratios = torch.cat([dual[:, : 2 * p], primal[:, 2 * p :]], -1) / leading
+    stiff_lower, stiff_upper, soft_low, soft_high = ratios.split(parts, -1)
+
+    jacobian = problem.rows.jacobian(x)
+    divide = _inverse(problem, 1 + stiff_lower + stiff_upper, multipliers)
+    response = divide(jacobian)
+    schur = response @ jacobian.mT
+    schur.diagonal(dim1=-2, dim2=-1).add_(soft_low + soft_high).mul_(1 + 1e-14)
+    factor, pivots, _ = torch.linalg.lu_factor_ex(schur)
+    imbalance = problem.target - x - times(jacobian.mT, multipliers) + from_lower - from_upper
+    mismatch = problem.rows.values(x) - excess + slack
+
+    def direction(aim: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        scaled = aim / leading
+        aim_lower, aim_upper, aim_low, aim_high = scaled.split(parts, -1)
+        drift = divide((imbalance + aim_lower - aim_upper)[:, None])[:, 0]
+        wanted = mismatch + times(jacobian, drift) + aim_low - aim_high
+        dl = torch.linalg.lu_solve(factor, pivots, wanted[..., None])[..., 0]
+        dx = drift - (dl[:, None] @ response)[:, 0]
+        lead = torch.cat([dx, -dx, dl, -dl], -1)
+        follow = scaled - ratios * lead
+        d_primal = torch.cat([lead[:, : 2 * p], follow[:, 2 * p :]], -1)
+        return dx, dl, d_primal, torch.cat([follow[:, : 2 * p], lead[:, 2 * p :]], -1)
+
+    return direction
+
+
+def _inverse(problem: Problem, diagonal: Tensor, multipliers: Tensor) -> Callable[[Tensor], Tensor]:
+    """Division of row vectors (lanes, k, p) by the Hessian diag(diagonal) + 2 sum_i l_i Q_i."""
+    if problem.rows.Q is None:
+        return lambda rows: rows / diagonal[:, None]
+    hessian = problem.rows.curvature(multipliers) + diagonal.diag_embed()
+    factor, pivots, _ = torch.linalg.lu_factor_ex(hessian)
+    return lambda rows: torch.linalg.lu_solve(factor, pivots, rows.mT).mT
+
+
+def _longest(primal: Tensor, d_primal: Tensor, dual: Tensor, d_dual: Tensor) -> Tensor:
+    """The step length at which the first member of any pair reaches zero."""
+    fastest = torch.minimum(d_primal / primal, d_dual / dual).amin(-1, keepdim=True)
+    return 1 / (-fastest).clamp(min=1e-300)

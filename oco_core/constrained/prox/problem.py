@@ -1,0 +1,94 @@
+"""The inner step in canonical form, and the certificate that both of its solvers must pass."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.constrained.constraints import Constraints, times
+
+GAP = 1e-12  # accepted duality gap, in units of the box's size squared
+ROUNDING = 2e-14  # a row this near zero, relative to the numbers that make it up, counts as zero
+
+
+class Problem(NamedTuple):
+    """Minimise |x - target|^2 / 2 + sum_i max(low_i g_i(x), high_i g_i(x)) over a box.
+
+    Row i's multiplier lies in [low_i, high_i]; low_i is negative only for an equality.
+    """
+
+    target: Tensor  # (lanes, p)
+    low: Tensor  # (lanes, m)
+    high: Tensor  # (lanes, m)
+    rows: Constraints  # normalised; `A` and `b` are shared, or have the lanes first
+    lower: Tensor  # (p,) or (lanes, p)
+    upper: Tensor
+    size: Tensor  # (1,) or (lanes, 1): half the box's longest side
+    rounding: Tensor  # (lanes, 1)
+
+    def take(self, lanes: Tensor) -> "Problem":
+        """The same problem for the lanes with the given indices."""
+        rows = Constraints(_pick(self.rows.A, lanes, own=2), _pick(self.rows.b, lanes), self.rows.Q)
+        return Problem(
+            _pick(self.target, lanes),
+            _pick(self.low, lanes),
+            _pick(self.high, lanes),
+            rows,
+            _pick(self.lower, lanes),
+            _pick(self.upper, lanes),
+            _pick(self.size, lanes),
+            _pick(self.rounding, lanes),
+        )
+
+
+class Point(NamedTuple):
+    """A primal and dual iterate, with what both a step and the certificate need of it."""
+
+    x: Tensor  # (lanes, p), in the box
+    multipliers: Tensor  # (lanes, m), within their bounds
+    values: Tensor  # g(x)
+    jacobian: Tensor  # (m, p) or (lanes, m, p)
+    free: Tensor  # target - jacobian' multipliers
+    clipped: Tensor  # `free`, clipped to the box
+
+    def take(self, lanes: Tensor) -> "Point":
+        """The same iterate for the lanes with the given indices."""
+        return Point(
+            self.x.index_select(0, lanes),
+            self.multipliers.index_select(0, lanes),
+            self.values.index_select(0, lanes),
+            _pick(self.jacobian, lanes, own=2),
+            self.free.index_select(0, lanes),
+            self.clipped.index_select(0, lanes),
+        )
+
+
+def _pick(tensor: Tensor, lanes: Tensor, own: int = 1) -> Tensor:
+    """Select lanes, unless the tensor has only its `own` dimensions and serves them all."""
+    return tensor if tensor.ndim == own else tensor.index_select(0, lanes)
+
+
+def point(problem: Problem, x: Tensor, multipliers: Tensor) -> Point:
+    jacobian = problem.rows.jacobian(x)
+    free = problem.target - times(jacobian.mT, multipliers)
+    clipped = free.clamp(problem.lower, problem.upper)
+    return Point(x, multipliers, problem.rows.values(x), jacobian, free, clipped)
+
+
+def certified(problem: Problem, at: Point) -> Tensor:
+    """Whether each lane's duality gap is small enough; |x - x*| <= sqrt(2 gap).
+
+    With r = g(x), v = `free` and y = `clipped`, the gap is
+
+        <high - l, [r]+> + <l - low, [-r]+> + <x - y, (x + y) / 2 - v>.
+
+    No term is negative, so nothing cancels, as primal minus dual would at weights of 1e12.
+    A convex row lies above its tangent at x, so the same bound holds for quadratic rows.
+    """
+    values = at.values * (at.values.abs() > problem.rounding)
+    bound = torch.where(values > 0, problem.high, problem.low)
+    rows = (bound - at.multipliers) * values
+    box = (at.x - at.clipped) * (at.x.lerp(at.clipped, 0.5) - at.free)
+    accepted = problem.size * (problem.size + at.multipliers.abs().sum(-1, keepdim=True))
+    gap = torch.cat([rows, box], -1).sum(-1, keepdim=True)
+    return gap.sub(accepted, alpha=GAP).squeeze(-1) <= 0

@@ -1,0 +1,166 @@
+"""A domain and its constraints, prepared once for many inner steps."""
+
+import torch
+from torch import Tensor
+
+from oco_core.constrained.constraints import Constraints, times
+from oco_core.constrained.domains import Domain
+from oco_core.constrained.prox.cases import MAX_TABULATED, Cases
+from oco_core.constrained.prox.interior import interior_point
+from oco_core.constrained.prox.newton import newton_step
+from oco_core.constrained.prox.problem import ROUNDING, Point, Problem, certified, point
+
+NEWTON_STEPS = 16  # about what the interior-point method costs
+HARD = 1e12  # a weight, relative to the distances involved, at which a penalty is a constraint
+SAME = 1e-14  # normalised rows this close are one row
+
+
+class Region:
+    """Solves min over X of |x - target|^2 / 2 + <weights, [g(x)]+> for a batch of lanes.
+
+    Each solve takes a guess at x and at the multipliers, and returns both: last round's make it
+    fast. A lane that cannot be certified gets NaN and spares the others. A `lasting` region will
+    serve many rounds, so it may spend milliseconds on a table of cases.
+    """
+
+    def __init__(self, domain: Domain, constraints: Constraints, *, lasting: bool = False) -> None:
+        self.domain, self.constraints = domain, constraints
+        self._lower, self._upper, cut, equality = domain.outline()
+        self._cut = cut is not None
+        self._size = (self._upper - self._lower).amax(-1, keepdim=True) / 2
+        self._reach = torch.maximum(-self._lower, self._upper).norm(dim=-1, keepdim=True)
+        rows = constraints if cut is None else _joined(constraints, cut)
+        self._rows, norms = _normalised(rows, self._reach.max())
+        self._norms = norms[..., : constraints.count]
+        self._to_low, self._to_high = _merged(self._rows, self._reach.max())
+        if equality:
+            own = self._to_high[..., -1] - self._to_low[..., -1]
+            self._to_low[..., -1], self._to_high[..., -1] = -own, own
+        small = rows.b.ndim == 1 and rows.Q is None and sum(rows.A.shape) <= MAX_TABULATED
+        self._cases = Cases(self._rows, self._lower, self._upper) if lasting and small else None
+
+    def cold(self, like: Tensor) -> Tensor:
+        """The multipliers to pass to a first solve, for points shaped like `like`."""
+        return like.new_zeros(*like.shape[:-1], self._rows.count)
+
+    def project(self, target: Tensor, near: Tensor, multipliers: Tensor) -> tuple[Tensor, Tensor]:
+        """The nearest point of X with g(x) <= 0."""
+        weights = (HARD * self._scale(target)).expand(*target.shape[:-1], self.constraints.count)
+        return self._solve(target, weights, near, multipliers)
+
+    def prox(
+        self, target: Tensor, weights: Tensor, near: Tensor, multipliers: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Solve for targets (..., p) and weights (..., m); all arguments have the same batch."""
+        return self._solve(target, weights * self._norms, near, multipliers)
+
+    def _scale(self, target: Tensor) -> Tensor:
+        """A bound on the distance from the target to any point of X."""
+        return target.abs().sum(-1, keepdim=True) + self._reach
+
+    def _solve(
+        self, target: Tensor, weights: Tensor, near: Tensor, multipliers: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        batch, scale = target.shape[:-1], self._scale(target)
+        if self._cut:  # the domain's own row must outweigh every other pull
+            weights = torch.cat([weights, 1e3 * (scale + weights.sum(-1, keepdim=True))], -1)
+
+        def lanes(tensor: Tensor) -> Tensor:
+            return tensor.reshape(-1, tensor.shape[-1])
+
+        def shared(tensor: Tensor, own: int = 1) -> Tensor:
+            if tensor.ndim == own:
+                return tensor
+            return tensor.expand(*batch, *tensor.shape[-own:]).reshape(-1, *tensor.shape[-own:])
+
+        problem = Problem(
+            lanes(target),
+            lanes(times(self._to_low, weights)),
+            lanes(times(self._to_high, weights)),
+            Constraints(shared(self._rows.A, 2), shared(self._rows.b), self._rows.Q),
+            shared(self._lower),
+            shared(self._upper),
+            shared(self._size),
+            lanes(ROUNDING * scale),
+        )
+        barred = torch.zeros_like(problem.low, dtype=torch.bool)
+        if self._cases is not None:
+            at = self._cases.solve(problem)
+        else:
+            guess = point(problem, lanes(near), lanes(multipliers).clamp(problem.low, problem.high))
+            at, barred = newton_step(problem, guess, barred)
+        x, multipliers = _finish(problem, at, barred, NEWTON_STEPS)
+        x = x.view_as(target)
+        return self.domain.project(x) if self._cut else x, multipliers.view(*batch, -1)
+
+
+def _finish(problem: Problem, at: Point, barred: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """Keep the certified lanes as they are, and work on with the rest alone."""
+    done = certified(problem, at)
+    if done.all():
+        return at.x, at.multipliers
+    x = at.x
+    if steps == NEWTON_STEPS:
+        lost = ~(problem.rounding + problem.high.sum(-1, keepdim=True)).isfinite()
+        x, done = x.masked_fill(lost, torch.nan), done | lost[:, 0]
+    lanes = (~done).nonzero()[:, 0]
+    if not len(lanes):
+        return x, at.multipliers
+    rest = problem.take(lanes)
+    if steps:
+        at_rest, barred = newton_step(rest, at.take(lanes), barred.index_select(0, lanes))
+        found = _finish(rest, at_rest, barred, steps - 1)
+    else:
+        found = _polished(rest, *interior_point(rest))
+    return x.index_copy(0, lanes, found[0]), at.multipliers.index_copy(0, lanes, found[1])
+
+
+def _polished(problem: Problem, x: Tensor, multipliers: Tensor) -> tuple[Tensor, Tensor]:
+    """Put an interior point's multipliers on their bounds, and x exactly on what binds."""
+    leaning = multipliers + problem.rows.values(x)
+    bounded = leaning.clamp(problem.low, problem.high)
+    slack = bounded != leaning
+    at, _ = newton_step(problem, point(problem, x, torch.where(slack, bounded, multipliers)), slack)
+    better = certified(problem, at)[:, None]
+    return torch.where(better, at.x, x), torch.where(better, at.multipliers, multipliers)
+
+
+def _joined(first: Constraints, second: Constraints) -> Constraints:
+    """The rows of `first`, then those of `second`."""
+    both = (first, second)
+    A_batch = torch.broadcast_shapes(*(rows.A.shape[:-2] for rows in both))
+    b_batch = torch.broadcast_shapes(*(rows.b.shape[:-1] for rows in both))
+    A = torch.cat([rows.A.expand(*A_batch, -1, -1) for rows in both], -2)
+    b = torch.cat([rows.b.expand(*b_batch, -1) for rows in both], -1)
+    if first.Q is None and second.Q is None:
+        return Constraints(A, b)
+    p = A.shape[-1]
+    forms = [A.new_zeros(rows.count, p, p) if rows.Q is None else rows.Q for rows in both]
+    return Constraints(A, b, torch.cat(forms))
+
+
+def _normalised(rows: Constraints, reach: Tensor) -> tuple[Constraints, Tensor]:
+    """Rows with gradients of norm about 1, and the factors that they were divided by."""
+    norms = rows.steepness(reach)
+    if rows.Q is not None:  # one Q serves all lanes, so they must share its factor
+        norms = norms.reshape(-1, rows.count).amax(0)
+    norms = torch.where(norms > 0, norms, 1)
+    Q = None if rows.Q is None else rows.Q / norms[:, None, None]
+    return Constraints(rows.A / norms[..., None], rows.b / norms, Q), norms
+
+
+def _merged(rows: Constraints, reach: Tensor) -> tuple[Tensor, Tensor]:
+    """Matrices that turn the rows' weights into the bounds of their multipliers.
+
+    A repeated row hands its weight to the first like it. An opposite row makes that one an
+    equality, whose multiplier may be negative; left apart, the two would have no interior.
+    """
+    planes = torch.cat([rows.A.expand(*rows.b.shape, -1), rows.b[..., None] / reach], -1)
+    flat = torch.ones_like(rows.b, dtype=torch.bool)
+    if rows.Q is not None:
+        flat = flat & ~rows.Q.any((1, 2))
+    comparable = flat[..., None] & flat[..., None, :] | torch.ones_like(flat).diag_embed()
+    same = comparable & (torch.cdist(planes, planes, p=torch.inf) <= SAME)
+    opposite = comparable & (torch.cdist(planes, -planes, p=torch.inf) <= SAME)
+    first = (same | opposite).cumsum(-2) == 1
+    return -(first & opposite & ~same).to(planes.dtype), (first & same).to(planes.dtype)

@@ -1,0 +1,160 @@
+"""What is known before round one, and what each round reveals."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from oco_core.constrained.constraints import Constraints
+from oco_core.constrained.domains import Domain
+from oco_core.constrained.losses import LinearLoss, Loss
+from oco_core.constrained.prox import Region
+from oco_core.errors import SettingError
+from oco_core.limits import MAX_CONSTRAINTS, MAX_DIMENSIONS, require_at_most
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Setting:
+    """Minimise sum_t f(x_t; o_t) over x_t in `domain`, with g_t(x_t) <= 0 in the long term.
+
+    A round's observation o_t starts with the `features` numbers that the loss reads. If the
+    constraints vary, it goes on with that round's b, and for "rows" with A, row by row;
+    `constraints` is then what to expect before anything is seen.
+    """
+
+    domain: Domain
+    constraints: Constraints
+    horizon: int  # T, which the theory's step sizes depend on
+    gradient_bound: float  # the largest |gradient of f| to expect
+    loss: Loss = field(default_factory=LinearLoss)
+    features: int | None = None  # by default, one for each entry of the action
+    varying: Literal["nothing", "limits", "rows"] = "nothing"
+
+    def __post_init__(self) -> None:
+        require_at_most("variables", self.size, MAX_DIMENSIONS, "Use fewer")
+        self.domain.check()
+        self.constraints.check(self.size)
+        require_at_most("constraints", self.constraints.count, MAX_CONSTRAINTS, "Use fewer")
+        if self.horizon < 1 or not 0 < self.gradient_bound < math.inf:
+            raise SettingError(
+                f"horizon = {self.horizon} and gradient_bound = {self.gradient_bound} set the "
+                "step sizes, so both must be positive and finite."
+            )
+        if self.varying not in ("nothing", "limits", "rows"):
+            raise SettingError(f'varying = {self.varying!r}. Use "nothing", "limits" or "rows".')
+
+    @cached_property
+    def size(self) -> int:
+        """p, the entries in an action."""
+        return self.domain.middle.shape[-1]
+
+    @cached_property
+    def blank(self) -> Tensor:
+        """The observation (n,) that stands in for what is missing, and is the first hint."""
+        parts = [self.domain.middle.new_zeros(self.features or self.size)]
+        if self.varying != "nothing":
+            parts.append(self.constraints.b)
+        if self.varying == "rows":
+            parts.append(self.constraints.A.flatten())
+        return torch.cat(parts)
+
+    @cached_property
+    def diameter(self) -> float:
+        """D."""
+        return self.domain.diameter
+
+    @cached_property
+    def row_bound(self) -> float:
+        """The largest gradient of any one constraint."""
+        return float(self.constraints.steepness(self.domain.reach).max()) or 1.0
+
+    @cached_property
+    def lipschitz(self) -> float:
+        """G, with |g(x) - g(y)| <= G |x - y|: for linear constraints, the spectral norm of A."""
+        rows = self.constraints
+        bend = rows.steepness(self.domain.reach) - rows.A.norm(dim=-1)
+        return float((torch.linalg.matrix_norm(rows.A, 2) + bend.norm(dim=-1)).max()) or 1.0
+
+    @cached_property
+    def region(self) -> Region:
+        """The solver of the inner step for `constraints`."""
+        return Region(self.domain, self.constraints, lasting=self.varying == "nothing")
+
+    def filled(self, observed: Tensor) -> Tensor:
+        """The observation (..., n), with `blank` where it is missing."""
+        return torch.where(observed.isnan(), self.blank, observed)
+
+    def cost_part(self, observed: Tensor) -> Tensor:
+        """The part of an observation that the loss reads."""
+        if self.varying == "nothing":
+            return observed
+        return observed[..., : self.features or self.size]
+
+    def constraints_in(self, observed: Tensor) -> Constraints:
+        """The constraints of a round with this filled observation."""
+        fixed = self.constraints
+        if self.varying == "nothing":
+            return fixed
+        b, A = observed[..., self.features or self.size :].tensor_split([fixed.count], -1)
+        A = A.unflatten(-1, fixed.A.shape) if self.varying == "rows" else fixed.A
+        return Constraints(A, b, fixed.Q)
+
+    def region_in(self, observed: Tensor) -> Region:
+        """The solver of the inner step for a round with this filled observation."""
+        if self.varying == "nothing":
+            return self.region
+        return Region(self.domain, self.constraints_in(observed))
+
+
+class Feedback:
+    """What a round reveals about the action played. Leading dimensions are batch.
+
+    A missing (NaN) number counts as `setting.blank`, and a round whose costs are all missing
+    costs nothing. Each quantity is worked out when first read.
+    """
+
+    def __init__(self, setting: Setting, action: Tensor, observed: Tensor) -> None:
+        self._setting, self._raw = setting, observed
+        self.action = action
+        self.observed = setting.filled(observed)
+
+    @cached_property
+    def present(self) -> Tensor:
+        """Whether the round had a cost, shape (..., 1)."""
+        return ~self._setting.cost_part(self._raw).isnan().all(-1, keepdim=True)
+
+    @cached_property
+    def loss_value(self) -> Tensor:
+        """f_t(x_t), shape (...)."""
+        value = self._setting.loss.value(self.action, self._setting.cost_part(self.observed))
+        return torch.where(self.present[..., 0], value, 0)
+
+    @cached_property
+    def loss_gradient(self) -> Tensor:
+        """The gradient of f_t at x_t, broadcastable to (..., p)."""
+        loss = self._setting.loss
+        gradient = loss.gradient(self.action, self._setting.cost_part(self.observed))
+        return gradient if isinstance(loss, LinearLoss) else torch.where(self.present, gradient, 0)
+
+    @cached_property
+    def constraints(self) -> Constraints:
+        """g_t."""
+        return self._setting.constraints_in(self.observed)
+
+    @cached_property
+    def constraint_values(self) -> Tensor:
+        """g_t(x_t), shape (..., m)."""
+        return self.constraints.values(self.action)
+
+    @cached_property
+    def constraint_jacobian(self) -> Tensor:
+        """The gradients of g_t at x_t as rows, broadcastable to (..., m, p)."""
+        return self.constraints.jacobian(self.action)
+
+    @cached_property
+    def region(self) -> Region:
+        """The solver of the inner step for g_t."""
+        return self._setting.region_in(self.observed)

@@ -1,0 +1,131 @@
+"""Running an algorithm over a signal, and counting what it cost and violated."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.constrained.algorithms.base import Algorithm, State
+from oco_core.constrained.setting import Feedback, Setting
+from oco_core.errors import SettingError
+from oco_core.limits import MAX_LANES, require_at_most
+from oco_core.predictors import Outside, Predictor
+
+CHUNK_ROUNDS = 256
+
+
+class Tally(NamedTuple):
+    """Sums over rounds, for each lane. They are NaN in a lane that failed."""
+
+    cost: Tensor  # (...)
+    clipped: Tensor  # (..., m) sum of [g_i]+
+    signed: Tensor  # (..., m) sum of g_i
+    worst: Tensor  # (...) the largest [g_i]+
+
+    @classmethod
+    def of(cls, rounds: Feedback) -> "Tally":
+        """Sum feedback whose last batch dimension is time."""
+        values = rounds.constraint_values
+        excess = values.relu()
+        return cls(rounds.loss_value.sum(-1), excess.sum(-2), values.sum(-2), excess.amax((-2, -1)))
+
+    @property
+    def violation(self) -> Tensor:
+        """Clipped violation: slack in one round makes up for nothing."""
+        return self.clipped.sum(-1)
+
+    @property
+    def net_violation(self) -> Tensor:
+        """sum_i [sum_t g_i]+: slack in one round makes up for excess in another."""
+        return self.signed.relu().sum(-1)
+
+    def plus(self, later: "Tally") -> "Tally":
+        return Tally(
+            self.cost + later.cost,
+            self.clipped + later.clipped,
+            self.signed + later.signed,
+            self.worst.maximum(later.worst),
+        )
+
+
+class Rollout(NamedTuple):
+    decisions: Tensor  # (..., T, p), or (..., 0, p) if they were not kept
+    algorithm_state: State
+    predictor_state: Any
+    tally: Tally  # of the scored rounds
+
+
+def simulate(
+    setting: Setting,
+    algorithm: Algorithm,
+    predictor: Predictor,
+    signal: Tensor,
+    start: Tensor | None = None,
+    outside: Outside | None = None,
+    *,
+    warm_up: int = 0,
+    keep: bool = True,
+) -> Rollout:
+    """Play every round of `signal` (..., T, n) from `start` (..., p), by default the centre.
+
+    The lanes are the broadcast of both batches; stacked settings take the first. The first
+    `warm_up` rounds are played but not scored. Without `keep`, memory does not grow with T.
+    A lane that diverges, or whose inner step cannot be certified, turns NaN by itself.
+    """
+    start = setting.domain.middle if start is None else start
+    _check(setting, signal, start, warm_up)
+    algorithm.check(setting)
+    batch = torch.broadcast_shapes(signal.shape[:-2], start.shape[:-1])
+    require_at_most("lanes", batch.numel(), MAX_LANES, "Run fewer settings or scenarios at once")
+    state = algorithm.init(setting, start.expand(*batch, -1).clone())
+    belief = predictor.init(setting.blank.expand(*batch, -1))
+    kept, tallies = [start.new_empty(*batch, 0, setting.size)], list[Tally]()
+    for first in range(0, signal.shape[-2], CHUNK_ROUNDS):
+        observed = signal[..., first : first + CHUNK_ROUNDS, :]
+        given = None if outside is None else outside(first, first + observed.shape[-2], 1)
+        hints, belief = predictor.run(belief, observed, 1, given)
+        actions, state = _play(
+            setting, algorithm, state, setting.filled(hints[..., 0, :]), observed
+        )
+        if keep:
+            kept.append(actions)
+        if (skipped := max(warm_up - first, 0)) < observed.shape[-2]:
+            tally = Tally.of(
+                over_time(setting, actions[..., skipped:, :], observed[..., skipped:, :])
+            )
+            tallies = [tallies[0].plus(tally) if tallies else tally]
+    return Rollout(torch.cat(kept, -2), state, belief, tallies[0])
+
+
+def over_time(setting: Setting, decisions: Tensor, signal: Tensor) -> Feedback:
+    """The feedback of all rounds at once: (..., T) costs and (..., T, m) constraint values."""
+    rounds = Feedback(setting, decisions, signal)
+    if setting.varying == "nothing":  # constraints that differ by lane need a time dimension
+        rounds.constraints = setting.constraints.for_every_round()
+    return rounds
+
+
+def _play(
+    setting: Setting, algorithm: Algorithm, state: State, hints: Tensor, observed: Tensor
+) -> tuple[Tensor, State]:
+    actions = []
+    with torch.inference_mode():  # a step is many small operations, so their overhead is its cost
+        for hint, observation in zip(hints.unbind(-2), observed.unbind(-2), strict=True):
+            action, state = algorithm.decide(setting, state, hint)
+            state = algorithm.update(setting, state, Feedback(setting, action, observation))
+            actions.append(action)
+    return torch.stack(actions, -2), state
+
+
+def _check(setting: Setting, signal: Tensor, start: Tensor, warm_up: int) -> None:
+    if signal.ndim < 2 or signal.shape[-1] != len(setting.blank):
+        raise SettingError(
+            f"The signal has shape {tuple(signal.shape)}, but this setting needs "
+            f"(..., rounds, {len(setting.blank)})."
+        )
+    if start.shape[-1:] != (setting.size,):
+        raise SettingError(f"The start must have {setting.size} entries, one for each variable.")
+    if not 0 <= warm_up < signal.shape[-2]:
+        raise SettingError(
+            f"warm_up = {warm_up} leaves none of the {signal.shape[-2]} rounds to score. Lower it."
+        )
