@@ -6,10 +6,10 @@ import unicodedata
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
 
-# A currency sign or a short unit may stand beside a number, and accountants bracket negatives.
+# A currency sign or a short unit may stand beside a number, and accounts write -5 as (5) or 5-.
 NUMBER = re.compile(
     r"(?P<sign>[-+(]?) ?(?P<before>[$€£¥]?) ?(?P<inner_sign>-?)"
-    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][-+]?\d+)?)\)?"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][-+]?\d+)?)(?P<late_sign>-?)\)?"
     r"(?P<after> ?[%$€£¥]| [A-Za-z°][A-Za-z/]{0,5})?"
 )
 CLOCK = re.compile(r"\d{1,2}:\d\d.*")

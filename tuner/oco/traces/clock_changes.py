@@ -1,6 +1,7 @@
-"""Turning local times into real time, so that a repeated or skipped hour is neither lost nor a gap."""
+"""Turning local times into real time, so that a clock change loses no hour and leaves no gap."""
 
 from dataclasses import replace
+from datetime import tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tuner.errors import InputError
-from tuner.oco.traces.grid import HOUR, NO_TIME, Ticks, distinct, is_rising, usual_step
+from tuner.oco.traces.grid import DAY, HOUR, NO_TIME, Ticks, distinct, is_rising, usual_step
 from tuner.oco.traces.stamps import Stamps, to_ticks
 
 # One zone for each widespread rule on when clocks change.
@@ -60,6 +61,16 @@ def in_real_time(stamps: Stamps, series: Ticks, time_zone: str | None) -> Stamps
     return replace(stamps, ticks=real, zone=rule[0], zone_guessed=zone is None)
 
 
+def midnights(days: Stamps, long_days: Ticks, time_zone: str | None) -> Stamps:
+    """The real start of each day, in a zone where `long_days` have 25 hours, if there is one."""
+    for zone in map(zone_named, [time_zone] if time_zone else _RULES):
+        lengths = _localize(long_days + DAY, zone, True) - _localize(long_days, zone, True)
+        if len(long_days) and (lengths == DAY + HOUR).all():
+            ticks = _localize(days.ticks, zone, True)
+            return replace(days, ticks=ticks, zone=zone, zone_guessed=not time_zone)
+    return days
+
+
 def zone_named(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
@@ -67,6 +78,12 @@ def zone_named(name: str) -> ZoneInfo:
         raise InputError(
             f'`time_zone` is {name!r}, which is no known zone. Use one such as "Europe/Berlin".'
         ) from error
+
+
+def localized(times: pd.DatetimeIndex, zone: tzinfo | None) -> pd.DatetimeIndex:
+    """Local times in a zone. Of an hour that comes twice, the later: nothing is known early."""
+    later = np.zeros(len(times), dtype=bool)
+    return times.tz_localize(zone, ambiguous=later, nonexistent="shift_forward")
 
 
 def _localize(ticks: Ticks, zone: ZoneInfo, summer: bool | NDArray[np.bool_]) -> Ticks:

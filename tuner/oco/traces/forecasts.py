@@ -1,13 +1,12 @@
 """Reading the user's own forecasts, and matching them to the rounds of a trace."""
 
-from datetime import tzinfo
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from tuner.errors import InputError
-from tuner.oco.traces.clock_changes import zone_named
+from tuner.oco.traces.clock_changes import localized, zone_named
 from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, usual_step
 from tuner.oco.traces.keys import ForecastKeys, TraceKeys
 from tuner.oco.traces.limits import MAX_ROUNDS
@@ -160,14 +159,8 @@ def _matching(origin: str, names: list[str] | tuple[str, ...], trace: Trace) -> 
 def _stated(stamps: Stamps, keys: TraceKeys) -> pd.DatetimeIndex:
     times = stamps.index(stamps.ticks)
     return (
-        _localized(times, zone_named(keys.time_zone)) if keys.time_zone and not times.tz else times
+        localized(times, zone_named(keys.time_zone)) if keys.time_zone and not times.tz else times
     )
-
-
-def _localized(times: pd.DatetimeIndex, zone: tzinfo | None) -> pd.DatetimeIndex:
-    """Of an hour that comes twice, the later, so that no issue is used before its time."""
-    later = np.zeros(len(times), dtype=bool)
-    return times.tz_localize(zone, ambiguous=later, nonexistent="shift_forward")
 
 
 def _on_trace_clock(origin: str, times: pd.DatetimeIndex, guessed: bool, trace: Trace) -> Ticks:
@@ -180,7 +173,7 @@ def _on_trace_clock(origin: str, times: pd.DatetimeIndex, guessed: bool, trace: 
             f'Set `time_zone` under {table}, such as "UTC" or "Europe/Berlin".'
         )
     if is_local and times.tz != trace.times.tz:
-        times = _localized(times.tz_localize(None), trace.times.tz)
+        times = localized(times.tz_localize(None), trace.times.tz)
     return to_ticks(times)
 
 

@@ -13,7 +13,8 @@ from tuner.oco.traces.sheet import as_list
 Row = list[str]
 
 SPACES = " "  # stands for any run of spaces and tabs
-_COMMA_NUMBER = re.compile(r"[-+]?[\d. ]+(,\d+)?")
+_COMMA_NUMBER = re.compile(r"[-+]?([\d. ]+(,\d+)?|\d{1,3}(,\d{3})+(\.\d+)?)")
+_SPACED_NUMBER = re.compile(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?")
 _UNIT = re.compile(r"[(\[].*[)\]]|[kMGT]?(W|Wh|VA|B|bps|bit/s)|%|°[CF]|[A-Z]{3}/\w+|units?")
 
 
@@ -33,9 +34,9 @@ def find_separator(lines: Sequence[str]) -> str:
         if 2 * sum(len(row) > 1 for row in rows) > len(body):
             break
     else:
-        spaced = sum(len(line.split()) > 1 and not is_number(tidy(line)) for line in body)
-        columns = sum(bool(re.fullmatch(r"\S*[.e]\S*\s+[-\d].*", line.strip())) for line in body)
-        separator = SPACES if 2 * max(spaced, columns) > len(body) else ","
+        spaced = [line for line in map(tidy, body) if re.search(r"\s[-+.]?\d", line)]
+        several = sum(not _SPACED_NUMBER.fullmatch(line) for line in spaced)
+        separator = SPACES if 2 * several > len(body) else ","
     names = [line for line in filled if not _COMMA_NUMBER.fullmatch(line)]
     is_one_column = 0 < len(names) < len(filled) / 2 and not any("," in line for line in names)
     return ";" if separator == "," and is_one_column else separator
@@ -57,7 +58,7 @@ def find_layout(rows: Sequence[Row], keys: TraceKeys) -> Layout | None:
         cells = [row[column] for column in numbers]
         is_frame_header = width > 1 and row == ["", *map(str, range(width - 1))]
         named = sum(is_word(cell) or is_time(cell) for cell in cells)
-        held = any(cell and (is_number(cell) or MARKER.fullmatch(cell)) for cell in cells)
+        held = any(cell.strip("-") and not is_word(cell) for cell in cells)
         return held and named <= len(cells) // 3 and not is_frame_header
 
     def is_header(row: Row) -> bool:
@@ -73,7 +74,19 @@ def find_layout(rows: Sequence[Row], keys: TraceKeys) -> Layout | None:
         return None
     if keys.header is not None:
         return Layout(keys.header - 1 if keys.header else None, start)
-    return Layout(_find_header(rows[:start], numbers or times, as_list(keys.column)), start)
+    header = _find_header(rows[:start], numbers or times, as_list(keys.column))
+    # A mistyped first row must be reported as one, not passed over like a row of units.
+    while (
+        header is not None
+        and start > header + 1
+        and _has_figures(rows[start - 1], times or numbers)
+    ):
+        start -= 1
+    return Layout(header, start)
+
+
+def _has_figures(row: Row, columns: list[int]) -> bool:
+    return any(re.search(r"(^|\s)[-+]?\d", row[column]) for column in columns)
 
 
 def _columns(body: Sequence[Row], test: Callable[[str], bool]) -> list[int]:
@@ -99,10 +112,10 @@ def _is_preamble(start: int, starts: list[int], headers: list[int], rows: Sequen
 def _find_header(above: Sequence[Row], columns: list[int], wanted: list[str]) -> int | None:
     """Of the rows above the data, the one that names most columns; of equals, the lowest."""
 
-    def merit(index: int) -> tuple[bool, int, int]:
+    def merit(index: int) -> tuple[bool, int, int, int]:
         names = {bare(cell) for cell in above[index] if not _UNIT.fullmatch(cell)} - {""}
         has_wanted = bool(wanted) and all(bare(name) in map(bare, above[index]) for name in wanted)
-        return has_wanted, len(names), index
+        return has_wanted, len(names), -sum(map(is_number, above[index])), index
 
     candidates = [index for index, row in enumerate(above) if any(row[c] for c in columns)]
     return max(candidates, key=merit, default=None)

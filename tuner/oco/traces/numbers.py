@@ -95,7 +95,7 @@ def _written_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
 
 def _value(parts: re.Match[str], decimal: str) -> float:
     digits = re.sub(f"[{_THOUSANDS[decimal]}' ]", "", parts["digits"]).replace(decimal, ".")
-    is_negative = parts["sign"] in ("-", "(") or parts["inner_sign"]
+    is_negative = parts["sign"] in ("-", "(") or parts["inner_sign"] or parts["late_sign"]
     return -float(digits) if is_negative else float(digits)
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from tuner.errors import InputError
+from tuner.oco.traces.clock_changes import localized
 from tuner.oco.traces.grid import (
+    DAY,
     MONTH,
     Grid,
     Ticks,
@@ -21,7 +23,7 @@ from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.limits import MAX_CELLS, MAX_ROUNDS
 from tuner.oco.traces.readings import Readings, take_readings
 from tuner.oco.traces.sheet import counted
-from tuner.oco.traces.stamps import Stamps
+from tuner.oco.traces.stamps import Stamps, to_ticks
 from tuner.oco.traces.suspects import suspect_values
 from tuner.oco.traces.trace import Floats, Trace
 
@@ -72,11 +74,9 @@ def _on_grid(readings: Readings, stamps: Stamps, keys: TraceKeys, notes: list[st
     ticks = stamps.ticks
     if keys.time_step:
         step = read_duration("time_step", keys.time_step)
-        first = stamps.index(ticks[:1])
-        wall = first.tz_localize(None).values.view(np.int64)[0]  # days begin at local midnight
-        ticks = ticks - (ticks - ticks[0] + wall) % step
+        ticks = _round_starts(stamps, step)
         times = distinct(ticks)
-        grid = Grid(times, (times - times[0]) // step, step)
+        grid = Grid(times, (times - times[0] + step // 2) // step, step)
     else:
         grid = lay_grid(distinct(ticks))
     _check_span(readings, stamps, grid)
@@ -97,6 +97,14 @@ def _on_grid(readings: Readings, stamps: Stamps, keys: TraceKeys, notes: list[st
     length = pd.Timedelta(grid.step, "us")
     length = length.round("D") if grid.step % MONTH == 0 else length
     return Trace(values, tuple(readings.names), index, length, zone_guessed=stamps.zone_guessed)
+
+
+def _round_starts(stamps: Stamps, step: int) -> Ticks:
+    """Each time rounded down to a multiple of `step`. Days begin at local midnight."""
+    wall = to_ticks(stamps.index(stamps.ticks).tz_localize(None))
+    if step % DAY:
+        return stamps.ticks - (stamps.ticks - stamps.ticks[0] + wall[0]) % step
+    return to_ticks(localized(pd.to_datetime(wall - wall % step, unit="us"), stamps.zone))
 
 
 def _check_span(readings: Readings, stamps: Stamps, grid: Grid) -> None:

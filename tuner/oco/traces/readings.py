@@ -80,7 +80,7 @@ def read_values(sheet: Sheet, columns: list[str], keys: TraceKeys) -> Floats:
 
 
 def keep_data_rows(sheet: Sheet, times: list[Stamps], columns: list[str]) -> list[Stamps]:
-    """Drop blank rows, totals, footnotes and repeated headers. A value that lacks a time is an error."""
+    """Drop blank rows, totals, notes and repeated headers. A value without a time is refused."""
     rows = times[0].ticks != NO_TIME if times else _untimed_data_rows(sheet)
     if not rows.any():
         raise _unreadable_time(sheet, times[0], 0) if times else sheet.error("has no rows of data.")
@@ -125,6 +125,8 @@ def _untimed_data_rows(sheet: Sheet) -> NDArray[np.bool_]:
     if not all(map(pd.api.types.is_string_dtype, sheet.frame.dtypes)):
         return rows
     rows &= np.any([sheet.text(name) != "" for name in sheet.names], axis=0)
+    if len(sheet.names) == 1 and sheet.separator:
+        rows |= (sheet.frame.iloc[:, 0] == "").to_numpy()  # written "", unlike an empty line
     numeric = [index for index, name in enumerate(sheet.names) if sheet.holds_numbers(name)]
     for position in np.flatnonzero(rows)[: -_FOOTER_ROWS - 1 : -1]:
         cells = [tidy(str(cell)) for cell in sheet.frame.iloc[position]]
@@ -158,9 +160,8 @@ def _time_order(
     slots = len(distinct(stamps.ticks)) * (series.max() + 1)
     if not stamps.dated and not keys.time and slots < len(rows):
         return None, slice(None)  # a counter that starts over, such as the hour of the day
-    if others and slots < 0.75 * len(rows):
-        if table := _forecast_table(times[0], times[1], series):
-            return table
+    if others and slots < 0.75 * len(rows) and (table := _forecast_table(times, series)):
+        return table
     for other in others:
         stamps = replace(stamps, doubt=stamps.doubt or disagreement(stamps, other))
     order = rows[np.argsort(stamps.ticks[rows], kind="stable")]
@@ -171,8 +172,9 @@ def _time_order(
     return stamps, order[impossible:]
 
 
-def _forecast_table(one: Stamps, other: Stamps, series: Ticks) -> tuple[Stamps, Ticks] | None:
+def _forecast_table(times: list[Stamps], series: Ticks) -> tuple[Stamps, Ticks] | None:
     """If it takes two times to tell the rows apart, their order by issue and then by target."""
+    one, other = times[:2]
     if pd.DataFrame({0: one.ticks, 1: other.ticks, 2: series}).duplicated().mean() > 0.1:
         return None
     issued, target = sorted((one, other), key=lambda stamps: stamps.ticks.mean())

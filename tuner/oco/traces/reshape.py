@@ -86,9 +86,10 @@ def _find_series(
         singles = [[name] for name in text + [name for name in candidates if name not in text]]
         for group in [*singles, varied] if varied else singles:
             labels = _labels(sheet, group)
-            if labels.nunique() < len(ticks) / 3 and _tells_apart(labels, ticks):
-                if not (group[0] not in text and labels.str.contains(r"[.,]\d*[1-9]").any()):
-                    return group, labels
+            if group[0] not in text and labels.str.contains(r"[.,]\d*[1-9]").any():
+                continue  # a series may go by a whole number, but a fraction is a measurement
+            if labels.nunique() <= len(ticks) / 3 and _tells_apart(labels, ticks):
+                return group, labels
     if wanted:
         raise sheet.error(
             f"no column tells apart the series {listed(as_list(keys.series))}. Set `group`."

@@ -1,6 +1,5 @@
 """Loading text files, workbooks, Parquet files, frames and arrays into a `Sheet`."""
 
-import codecs
 import csv
 import zipfile
 from collections.abc import Sequence
@@ -93,7 +92,9 @@ def _from_workbook(path: Path, keys: TraceKeys) -> Sheet:
             titles = book.sheet_names
             if keys.sheet is not None:
                 titles = [Sheet(str(path), pd.DataFrame()).choose(keys.sheet, titles, "sheet")]
-            pages = {title: book.get_sheet_by_name(title) for title in titles}
+            pages = {
+                title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles
+            }
             title = max(titles, key=lambda title: pages[title].height)
             rivals = [other for other in titles if 4 * pages[other].height > pages[title].height]
             if len(rivals) > 1:
@@ -113,11 +114,10 @@ def _from_workbook(path: Path, keys: TraceKeys) -> Sheet:
 def _from_text(path: Path, keys: TraceKeys) -> Sheet:
     _check_size(path, path.stat().st_size, MAX_TEXT_BYTES, "bytes")
     try:
-        codecs.lookup(keys.encoding)
+        with path.open(encoding=keys.encoding) as file:
+            lines = list(islice(file, _HEAD_ROWS)) or [""]
     except LookupError as error:
         raise InputError(f'`encoding` is {keys.encoding!r}; use one such as "cp1252".') from error
-    with path.open(encoding=keys.encoding) as file:
-        lines = list(islice(file, _HEAD_ROWS)) or [""]
     lines[0] = lines[0].removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
     separator = keys.separator or find_separator(lines)
     rows, ends = _split(lines, separator)
@@ -152,7 +152,12 @@ def _read_body(path: Path, encoding: str, separator: str, skipped: int, width: i
                 pyarrow.csv.ParseOptions(
                     delimiter=separator, ignore_empty_lines=False, newlines_in_values=True
                 ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.large_string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
             )
             return pd.DataFrame(table.to_pandas())
         except pa.ArrowInvalid:
@@ -174,8 +179,9 @@ def _layout(path: Path, rows: Sequence[Row], keys: TraceKeys) -> Layout:
     _check_size(path, max(map(len, rows), default=0), MAX_COLUMNS, "columns")
     layout = find_layout(rows, keys)
     if layout is None:
+        below = f" below the `header` on line {keys.header}" if keys.header else ""
         raise InputError(
-            f"{path}: has no rows of data in its first {_HEAD_ROWS} lines. "
+            f"{path}: has no rows of data{below} in its first {_HEAD_ROWS} lines. "
             "A trace is a table with a column of numbers; check that the export finished."
         )
     return layout

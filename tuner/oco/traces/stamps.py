@@ -55,7 +55,7 @@ class Stamps:
 
 
 def to_ticks(times: pd.Series | pd.Index) -> Ticks:
-    return np.asarray(pd.DatetimeIndex(times).as_unit("us").values).view(np.int64)
+    return pd.DatetimeIndex(times).to_numpy("M8[us]").view(np.int64)
 
 
 def read_stamps(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps:

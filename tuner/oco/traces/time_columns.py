@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tuner.oco.traces.cells import CLOCK, DATE, bare, words
+from tuner.oco.traces.clock_changes import midnights
 from tuner.oco.traces.grid import DAY, HOUR, NO_TIME, SECOND, distinct, usual_step
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.numbers import read_numbers
@@ -48,7 +49,7 @@ def find_times(sheet: Sheet, keys: TraceKeys) -> tuple[list[Stamps], set[str]]:
     parts = clocks or [name for name in names if _is_part_of_day(sheet, name)]
     if found and parts and all((distinct(s.ticks) % DAY == 0).all() for s in found):
         part = min(parts, key=_preference)
-        return [_with_part_of_day(sheet, stamps, part) for stamps in found], used | {part}
+        return [_with_part_of_day(sheet, stamps, part, keys) for stamps in found], used | {part}
     if not found:
         return _without_dates(sheet, names, clocks, keys)
     if len(found) > 1:
@@ -85,10 +86,10 @@ def _preference(name: str) -> int:
 def _dates_in(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
     if sheet.mostly(name, DATE.fullmatch):
         return read_stamps(sheet, name, keys)
-    if _TIME_NAME.search(bare(name)) and (stamps := _numbered(sheet, name, keys)):
-        # A response time in microseconds has the right name and size, but no steady step.
-        if stamps.dated and (_is_steady(stamps, 0.5) or _is_ordered(stamps)):
-            return stamps
+    stamps = _numbered(sheet, name, keys) if _TIME_NAME.search(bare(name)) else None
+    # A response time in microseconds has the right name and size, but no steady step.
+    if stamps and stamps.dated and (_is_steady(stamps, 0.5) or _is_ordered(stamps)):
+        return stamps
     return None
 
 
@@ -141,16 +142,17 @@ def _joined(sheet: Sheet, names: list[str], keys: TraceKeys) -> Stamps:
         return Stamps(" + ".join(names), to_ticks(times))
     if len(names) > 2:
         raise sheet.error("`time` takes one column, or a date column and a time-of-day column.")
-    return _with_part_of_day(sheet, read_stamps(sheet, names[0], keys), names[1])
+    return _with_part_of_day(sheet, read_stamps(sheet, names[0], keys), names[1], keys)
 
 
-def _with_part_of_day(sheet: Sheet, days: Stamps, name: str) -> Stamps:
+def _with_part_of_day(sheet: Sheet, days: Stamps, name: str, keys: TraceKeys) -> Stamps:
     """Dates joined with a time of day, or with the number of an hour or a shorter period."""
     if sheet.holds_numbers(name):
         numbers = pd.to_numeric(sheet.text(name), errors="coerce").to_numpy(np.float64)
         first = 0 if (numbers == 0).any() else 1
         per_day = next((n for n in (24, 48, 96) if np.nanmax(numbers) <= n * 25 / 24), 288)
         since_midnight = scaled(numbers - first, 86_400 * SECOND / per_day)
+        days = midnights(days, distinct(days.ticks[since_midnight >= DAY]), keys.time_zone)
     else:
         since_midnight = times_of_day(sheet, name)
     return replace(days, name=f"{days.name} + {name}", ticks=added(days.ticks, since_midnight))

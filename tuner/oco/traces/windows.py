@@ -13,7 +13,7 @@ _KEY_BASE = 2**31  # above any count of rounds
 
 
 class Issues(NamedTuple):
-    """The forecasts of one series, sorted by the round they are for, then by when they are known."""
+    """The forecasts of one series, sorted by their round, then by when they are known."""
 
     keys: Ticks  # target round * _KEY_BASE + the first round whose decision may use it
     values: Floats

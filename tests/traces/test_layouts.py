@@ -1,0 +1,223 @@
+"""The same table, saved in many ways, gives the same trace."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from tuner.errors import InputError
+from tuner.oco.traces import TraceKeys, read_trace, sources
+
+TIMES = pd.date_range("2024-01-30", periods=60, freq="h", unit="us")
+LOAD = np.random.default_rng(0).uniform(-50, 3000, 60).round(2)
+FRAME = pd.DataFrame({"time": TIMES, "load (MW)": LOAD, "site": "north"})
+PLAIN = FRAME.to_csv(index=False)
+HEADER, BODY = PLAIN.split("\n", 1)
+
+
+def styled(number, separator=",", **options):
+    frame = FRAME.assign(**{"load (MW)": [number(value) for value in LOAD]})
+    return frame.to_csv(index=False, sep=separator, **options)
+
+
+SAVED = {
+    "plain": PLAIN,
+    "byte-order mark": "\ufeff" + PLAIN,
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "tabs": PLAIN.replace(",", "\t"),
+    "bars": PLAIN.replace(",", "|"),
+    "spaces after separators": FRAME.to_csv(index=False, quoting=1).replace(",", ", "),
+    "trailing separator": PLAIN.replace("\n", ",\n"),
+    "trailing separator in the body": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "short rows": HEADER + ",comment\n" + BODY,
+    "sep line": "sep=;\n" + PLAIN.replace(",", ";"),
+    "title": "Load report, 2024\n\n" + PLAIN,
+    "export details": "2024-03-01,,\nExported,2024-03-01\nRows,60\n\n" + PLAIN,
+    "comments": "# meter 12\n# hourly\n" + PLAIN,
+    "units row": f"{HEADER}\nUTC,MW,-\n{BODY}",
+    "group row": ",Power,Place\n" + PLAIN,
+    "wrapped header": PLAIN.replace("load (MW)", '"Load\n(MW)"'),
+    "total": PLAIN + "Total,99999,\n",
+    "footnote": PLAIN + "\nSource: the operator, 2024\n,,\n",
+    "two files joined": HEADER
+    + "\n"
+    + BODY.replace("\n2024-01-31 00", f"\n{HEADER}\n2024-01-31 00"),
+    "pasted twice": PLAIN + BODY,
+    "row numbers": FRAME.to_csv(),
+    "newest first": FRAME[::-1].to_csv(index=False),
+    "shuffled": FRAME.sample(frac=1, random_state=0).to_csv(index=False),
+    "columns reversed": FRAME.iloc[:, ::-1].to_csv(index=False),
+    "decimal comma": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal comma": FRAME.to_csv(index=False, decimal=","),
+    "thousands commas": styled("{:,.2f}".format),
+    "thousands points": styled(lambda x: f"{x:_.2f}".replace(".", ",").replace("_", "."), ";"),
+    "thousands spaces": styled(lambda x: f"{x:_.2f}".replace(".", ",").replace("_", "\xa0"), ";"),
+    "thousands apostrophes": styled(lambda x: f"{x:_.2f}".replace("_", "’")),
+    "exponents": styled("{:.6E}".format),
+    "units in cells": styled("{} MW".format),
+    "accounting": styled(lambda x: f"(${-x:,.2f})" if x < 0 else f"${x:,.2f}"),
+    "trailing minus": styled(lambda x: f"{-x}-" if x < 0 else x),
+}
+
+
+@pytest.mark.parametrize("column", ["Load(mw)", None])
+@pytest.mark.parametrize("way", SAVED)
+def test_the_way_a_file_is_saved_does_not_change_the_trace(read, way, column):
+    trace = read(SAVED[way], column=column)
+    assert_array_equal(trace.values, LOAD[:, None])
+    assert trace.times.equals(TIMES)
+    assert trace.digest == read_trace(LOAD).digest
+
+
+def test_parquet_workbooks_frames_and_series_read_alike(tmp_path):
+    FRAME.set_index("time").to_parquet(tmp_path / "a.parquet")
+    FRAME.to_excel(tmp_path / "a.xlsx", index=False, startrow=2, startcol=1)
+    series = FRAME.set_index("time")["load (MW)"].rename_axis(None)
+    for source in (tmp_path / "a.parquet", tmp_path / "a.xlsx", FRAME, series):
+        trace = read_trace(source)
+        assert_array_equal(trace.values[:, 0], LOAD)
+        assert trace.times.equals(TIMES)
+        assert trace.step == pd.Timedelta("1h")
+
+
+def test_an_array_keeps_its_gaps_and_is_not_shared():
+    array = np.array([[np.nan, np.nan], [1.0, 2.0], [3.0, np.nan]])
+    trace = read_trace(array)
+    assert_array_equal(trace.values, array)
+    assert trace.times is None
+    assert trace.values.flags.writeable
+    assert not np.shares_memory(trace.values, array)
+
+
+def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
+    path = tmp_path / "a.xlsx"
+    with pd.ExcelWriter(path) as book:
+        FRAME.to_excel(book, sheet_name="North", index=False)
+        FRAME.assign(**{"load (MW)": -LOAD}).to_excel(book, sheet_name="South", index=False)
+    with pytest.raises(InputError, match=r"'North', 'South'. Set `sheet`"):
+        read_trace(path)
+    assert_array_equal(read_trace(path, TraceKeys(sheet="south")).values[:, 0], -LOAD)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1\n2\n3\n", [[1], [2], [3]]),
+        ("cost\n-1\n", [[-1]]),
+        ("1,0\n0,1\n", [[1, 0], [0, 1]]),
+        ("-1.5,2\n3,4e-1", [[-1.5, 2], [3, 0.4]]),
+        ("# a b\n1.0e+00 -2.0e+00\n3.0e+00  4.0e+00\n", [[1, -2], [3, 4]]),
+        ("1 2\n3 4\n", [[1, 2], [3, 4]]),
+        (",0,1\n0,5,6\n1,7,8\n", [[5, 6], [7, 8]]),
+        ("t,c1,c2\n2,3,4\n1,1,2\n3,5,6\n", [[1, 2], [3, 4], [5, 6]]),
+        ("load\n12,5\n13\n14,25\n", [[12.5], [13], [14.25]]),
+        ("load\n1,234.5\n987.5\n2,000.0\n", [[1234.5], [987.5], [2000]]),
+        ("load\n1\noffline\n3\nNA\n", [[1], [np.nan], [3], [np.nan]]),
+        ("load\nNaN\n1\n2\n", [[np.nan], [1], [2]]),
+        ('load\n1\n""\n3\n\n4\n\n', [[1], [np.nan], [3], [4]]),
+        ("a,b\n1,2\n\n,\n3,4\n,\n", [[1, 2], [3, 4]]),
+        ("site,load\na,1\nb,2\nTotal,3\n", [[1], [2]]),
+        ("hour,load\n23,1\n0,2\n1,3\n23,4\n0,5\n1,6\n", [[1], [2], [3], [4], [5], [6]]),
+    ],
+)
+def test_small_tables_without_dates(read, text, expected):
+    assert_array_equal(read(text).values, expected)
+
+
+def test_markers_and_stated_codes_are_gaps(read):
+    trace = read("v\n1\n#DIV/0!\n-999\nn/a\ninf\nerror 5\n7\n", missing=[-999, "error 5"])
+    assert_array_equal(trace.values[:, 0], [1, *[np.nan] * 5, 7])
+
+
+def test_a_mark_that_reads_both_ways_is_settled_by_a_key_or_another_column(read):
+    text = "a;b\n1.234;5\n2.345;6\n"
+    with pytest.raises(InputError, match=r"line 2: .*'1.234'.*`decimal`"):
+        read(text, column="a")
+    assert read(text, column="a", decimal=",").values[0] == 1234
+    assert read(text, column="a", decimal=".").values[0] == 1.234
+    assert read(text.replace(";5", ";5,5"), column="a").values[0] == 1234
+    assert read(text.replace(";", ","), column="a").values[0] == 1.234
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "message"),
+    [
+        (PLAIN, {"column": "laod (MW)"}, r"Did you mean 'load \(MW\)'\? It has 'time', "),
+        (PLAIN, {"column": "site"}, r"'site' holds no numbers. Columns that do: 'load \(MW\)'"),
+        ("", {}, "no rows of data"),
+        (HEADER, {}, "no rows of data"),
+        ("v\nabout 5\n6\n7\n", {"column": "v"}, "line 2: 'v' holds 'about 5'"),
+        ("v;w\n1.5;1\n2.5;1\n3,5;1\n", {}, "line 4: 'v' holds '3,5'"),
+        ("v\n900 kW\n1.2 MW\n", {}, "mixes the units"),
+        ("t,v\n2024-01-01,1,234\n2024-01-02,2,345\n", {}, "line 2: has more fields"),
+        (PLAIN.replace("north\n2024-01-31 00", '"north\n2024-01-31 00'), {}, "never closed"),
+        (PLAIN.replace("2024-01-31 00:", "2024-01-41 00:"), {}, "line 26: 'time' holds"),
+        (PLAIN.replace("2024-01-31 00:", "2204-01-31 00:"), {}, "none between .* and 2204"),
+        ("v,v\n1,2\n", {"column": "v"}, "Did you mean 'v column 1'"),
+        (PLAIN, {"encoding": "klingon"}, "`encoding`"),
+        (PLAIN, {"encoding": "hex"}, "`encoding`"),
+        (PLAIN, {"header": 500}, "`header`"),
+    ],
+)
+def test_bad_input_is_refused_with_its_place_and_cause(read, text, keys, message):
+    with pytest.raises(InputError, match=message):
+        read(text, **keys)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_read_once_stated(tmp_path, encoding):
+    path = tmp_path / "a.csv"
+    path.write_text(PLAIN.replace("load", "prévu"), encoding=encoding)
+    with pytest.raises(InputError, match=encoding):
+        read_trace(path)
+    trace = read_trace(path, TraceKeys(encoding=encoding, column="prevu (MW)"))
+    assert_array_equal(trace.values[:, 0], LOAD)
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.csv"])
+def test_a_damaged_file_is_named(tmp_path, name):
+    (tmp_path / name).write_bytes(bytes(range(256)))
+    with pytest.raises(InputError, match=name):
+        read_trace(tmp_path / name)
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(sources.MAX_TEXT_BYTES + 1)
+    with pytest.raises(InputError, match="limit is 2,000,000,000"):
+        read_trace(tmp_path / "huge.csv")
+
+
+def long_layout(labels):
+    parts = [FRAME.assign(site=site, **{"load (MW)": LOAD + i}) for i, site in enumerate(labels)]
+    return pd.concat(parts).sample(frac=1, random_state=1)
+
+
+@pytest.mark.parametrize("labels", [["east", "north", "west"], [11, 12, 13], ["EU", "NA", "SA"]])
+def test_a_long_layout_gives_one_series_for_each_group(read, labels):
+    trace = read(long_layout(labels))
+    assert trace.columns == tuple(map(str, labels))
+    assert_array_equal(trace.values, LOAD[:, None] + [0, 1, 2])
+
+
+def test_series_are_selected_in_the_order_asked(read):
+    frame = long_layout(["east", "north", "west"])
+    assert_array_equal(read(frame, series=["West", "east"]).values, LOAD[:, None] + [2, 0])
+    with pytest.raises(InputError, match="Did you mean 'north'"):
+        read(frame, series="nort")
+
+
+@pytest.mark.parametrize("heading", ["{:02d}:00".format, lambda hour: f"H{hour + 1}"])
+def test_a_row_for_each_day_is_unfolded(read, heading):
+    frame = pd.DataFrame(LOAD[:48].reshape(2, 24), columns=[heading(hour) for hour in range(24)])
+    frame.insert(0, "date", ["2024-01-30", "2024-01-31"])
+    trace = read(frame)
+    assert_array_equal(trace.values[:, 0], LOAD[:48])
+    assert trace.times.equals(TIMES[:48])
+
+
+def test_dates_across_the_top_are_unfolded(read):
+    trace = read("region,2024-01,2024-02,2024-03\nnorth,1,2,3\nsouth,4,5,6\n")
+    assert trace.columns == ("north", "south")
+    assert_array_equal(trace.values.T, [[1, 2, 3], [4, 5, 6]])
