@@ -4,19 +4,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tuner.errors import InputError, StudyError, TunerError
-    from tuner.hyperopt_bridge import suggest
-    from tuner.optimize import maximize, minimize
-    from tuner.space import Choice, Int, Real
-    from tuner.study import Study
-    from tuner.studyfile.loading import load
-    from tuner.trial import Result, Trial
+    from tuner.errors import InputError as InputError
+    from tuner.errors import StudyError as StudyError
+    from tuner.errors import TunerError as TunerError
+    from tuner.hyperopt_bridge import log_trials as log_trials
+    from tuner.hyperopt_bridge import suggest as suggest
+    from tuner.optimize import maximize as maximize
+    from tuner.optimize import minimize as minimize
+    from tuner.running.command import Command as Command
+    from tuner.running.plan import Looks as Looks
+    from tuner.space import Choice as Choice
+    from tuner.space import Int as Int
+    from tuner.space import Real as Real
+    from tuner.study import Exhausted as Exhausted
+    from tuner.study import Study as Study
+    from tuner.studyfile.loading import load as load
+    from tuner.trial import Result as Result
+    from tuner.trial import Trial as Trial
+    from tuner.warm_start import Experiment as Experiment
 
 # Each name is imported on first use, so that `import tuner` costs nothing.
 _HOMES = {
     "Choice": "tuner.space",
+    "Command": "tuner.running.command",
+    "Exhausted": "tuner.study",
+    "Experiment": "tuner.warm_start",
     "InputError": "tuner.errors",
     "Int": "tuner.space",
+    "Looks": "tuner.running.plan",
     "Real": "tuner.space",
     "Result": "tuner.trial",
     "Study": "tuner.study",
@@ -24,26 +39,12 @@ _HOMES = {
     "Trial": "tuner.trial",
     "TunerError": "tuner.errors",
     "load": "tuner.studyfile.loading",
+    "log_trials": "tuner.hyperopt_bridge",
     "maximize": "tuner.optimize",
     "minimize": "tuner.optimize",
     "suggest": "tuner.hyperopt_bridge",
 }
-
-__all__ = [
-    "Choice",
-    "InputError",
-    "Int",
-    "Real",
-    "Result",
-    "Study",
-    "StudyError",
-    "Trial",
-    "TunerError",
-    "load",
-    "maximize",
-    "minimize",
-    "suggest",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -54,12 +54,15 @@ class Task(ABC):
         space: The searched parameters, by name.
         starts: Settings to try after the defaults.
         notes: What the user should hear before the first trial.
+        noisy: Whether one setting can score differently twice; None if that is not known.
+        isolate: Whether trials run in another process even with one worker.
     """
 
     space: dict[str, Any]
     starts: Sequence[Params] = ()
     notes: Sequence[str] = ()
     noisy: bool | None = None
+    isolate = False
 
     def __init__(self, file: StudyFile) -> None:
         self.file = file
@@ -86,6 +89,9 @@ class Task(ABC):
     @abstractmethod
     def judge(self, study: Study) -> tuple[Findings, list[Path]]:
         """The verdict on a study that has a best trial, and the files written to its folder."""
+
+    def check_tunable(self) -> None:  # noqa: B027 (most tasks have nothing to check)
+        """Refuse data that can be simulated, but is too short to tune on and judge."""
 
     def run(self, store: str | Path | None = ".", **options: Any) -> Study:
         """Tune, judge the winner and write the report. `options` go to `Study.optimize`."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from oco_core.errors import OcoError
 from oco_core.kinds import Kinds
-from tuner.errors import InputError
+from tuner.errors import InputError, StudyError
 from tuner.studyfile.document import StudyFile
 from tuner.studyfile.tables import Table, read_table
 
@@ -47,3 +47,12 @@ def blaming(where: str) -> Iterator[None]:
         yield
     except OcoError as error:
         raise InputError(f"{where}: {error}") from None
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """Turn the failure of a rollout into an error that the command line shows plainly."""
+    try:
+        yield
+    except OcoError as error:
+        raise StudyError(f"The simulation failed: {error}") from None

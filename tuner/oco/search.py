@@ -28,6 +28,7 @@ class Part(Generic[T]):
         context: What the classes' defaults and ranges are functions of.
         usual: The kinds to search if the table names none.
         check: Raises SettingError for an instance that the problem cannot take.
+        unsearched: Why the hyperparameters stay at their defaults, if they do.
 
     Attributes:
         classes: The kinds in play, by the name shown in results. The first is the default.
@@ -43,6 +44,7 @@ class Part(Generic[T]):
         context: Any,
         usual: Sequence[str],
         check: Callable[[T], object] = lambda instance: None,
+        unsearched: str = "",
     ) -> None:
         self.section, self.context, self._kinds = section, context, kinds
         self._where = file.where(section)
@@ -53,9 +55,11 @@ class Part(Generic[T]):
             self._stated: dict[str, Parameter] = {}
             for key, given in table.items():
                 self._read_key(key, given)
+            for key in self._stated if unsearched else ():
+                raise InputError(f"{self._where} {key} cannot be searched {unsearched}. Fix it.")
             for kind in self.classes:
                 check(self.build({self.name("kind"): kind}))
-            self.space = self._space()
+            self.space = self._space([] if unsearched else self.keys)
 
     def name(self, key: str) -> str:
         return f"{self.section}.{key}"
@@ -137,13 +141,13 @@ class Part(Generic[T]):
                         f"{kind} it must be {declaration.valid}."
                     )
 
-    def _space(self) -> dict[str, Parameter]:
+    def _space(self, keys: list[str]) -> dict[str, Parameter]:
         kinds = list(self.classes)
         defaults = {kind: self.values({self.name("kind"): kind})[1] for kind in kinds}
         space: dict[str, Parameter] = {}
         if len(kinds) > 1:
             space[self.name("kind")] = Choice(kinds, default=kinds[0])
-        for key in self.keys:
+        for key in keys:
             if key in self.fixed:
                 continue
             declared = self._declarations(key)

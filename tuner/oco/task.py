@@ -108,9 +108,6 @@ class OcoTask(Task):
     def controller(self, params: Mapping[str, Any]) -> Controller | None:
         """A setting ready for the round after the data; None if it cannot run live."""
 
-    def check_tunable(self) -> None:
-        """Refuse data that can be simulated, but is too short to tune on and judge."""
-
     def baselines(self, tuned: Params) -> dict[str, tuple[str, Params]]:
         """Settings to judge beside the winner and the default: a label and a setting, by key."""
         return {}

@@ -1,0 +1,122 @@
+"""`tuner run`: tune, and end with a verdict."""
+
+from __future__ import annotations
+
+import textwrap
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tuner.cli.output import Output, table
+from tuner.cli.source import add_source, read_source
+from tuner.tracking.following import standby
+
+if TYPE_CHECKING:
+    from tuner.findings import Findings
+    from tuner.study import Study
+    from tuner.trial import Trial
+
+WIDTH = 100
+METRICS_SHOWN = {"regret": "regret", "competitive_ratio": "ratio", "violation": "violation"}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_source(parser)
+    parser.add_argument("--trials", type=int, help="how many in all, earlier ones included")
+    parser.add_argument("--name", help="the study's name (default: the file's)")
+    parser.add_argument("--workers", type=int, help="how many trials run at once")
+    parser.add_argument("--dask", metavar="ADDRESS", help="run trials on this Dask scheduler")
+    parser.add_argument("--timeout", type=float, help="seconds after which no trial starts")
+    parser.add_argument("--trial-timeout", type=float, help="seconds that one trial may take")
+    parser.add_argument(
+        "--edited", choices=["continue", "afresh"], help="how to go on after an edit to your code"
+    )
+    parser.add_argument("--store", default=".", help="the folder for mlflow.db and mlruns/")
+
+
+def run(args: Namespace) -> Output:
+    given = {key: getattr(args, key) for key in ("name", "trials", "timeout")}
+    file = read_source(args).with_values({k: v for k, v in given.items() if v is not None})
+    file.refuse("sweep", because="in `tuner run`, which tunes once; `tuner compare` sweeps")
+    with standby():  # MLflow loads in its own process while this one loads torch.
+        from tuner.findings import Findings
+        from tuner.studyfile.loading import load
+
+        study = load(file).run(
+            args.store,
+            workers=args.workers,
+            executor=args.dask,
+            trial_timeout=args.trial_timeout,
+            edited=args.edited,
+        )
+    best = study.best  # Raises, with the cause, if every trial failed.
+    findings = Findings.model_validate(study.findings)
+    data = _summary(study, best, findings)
+    return Output(data, _text(study, findings, data))
+
+
+def _summary(study: Study, best: Trial, findings: Findings) -> dict[str, Any]:
+    def shown(trial: Trial) -> dict[str, Any]:
+        params = study.space.to_json(trial.params)
+        return {"number": trial.number, "params": params, "value": trial.value}
+
+    def kept(name: str) -> Path | None:
+        return study.folder / name if study.folder and (study.folder / name).exists() else None
+
+    states = Counter(trial.state for trial in study.trials)
+    front = study.pareto if len(study.goal.objectives) > 1 else []
+    return {
+        "name": study.name,
+        "best": {**shown(best), "setting": findings.setting, "metrics": best.metrics},
+        **{state: states[state] for state in ("complete", "failed", "pruned")},
+        "stopped": study.stopped,
+        "verdict": findings.headline,
+        "remarks": findings.remarks,
+        "held_out": {row.key: row.loss for row in findings.rows} or None,
+        "contenders": [row.model_dump() for row in findings.rows],
+        **findings.figures,
+        "pareto": [{**shown(trial), "metrics": trial.metrics} for trial in front],
+        "controller": kept("controller.json"),
+        "report": kept("report.html"),
+        "mlflow": study.link,
+    }
+
+
+def _text(study: Study, findings: Findings, data: dict[str, Any]) -> str:
+    from tuner.findings import number
+
+    counts = ", ".join(f"{data[s]} {s}" for s in ("complete", "failed", "pruned") if data[s])
+    setting = [[f"  {name}", number(value)] for name, value in findings.setting.items()]
+    blocks = [f"Best setting (trial {data['best']['number']}; {counts}):\n{table(setting, 2)}"]
+    if findings.rows:
+        blocks.append(f"On {findings.judged_on}, which the search never saw:\n{_rows(findings)}")
+    if data["pareto"]:
+        names = list(study.goal.objectives)
+        front = [
+            [f"  {trial.number}", *(number(study.goal.measured(trial, name)) for name in names)]
+            for trial in study.pareto
+        ]
+        blocks.append(f"The Pareto front:\n{table([['  trial', *names], *front])}")
+    sentences = [findings.headline, *findings.remarks]
+    blocks.append("\n".join(textwrap.fill(sentence, WIDTH) for sentence in sentences))
+    places = [[name.title(), str(data[name])] for name in ("controller", "report") if data[name]]
+    if data["mlflow"]:
+        starter = "run `tuner ui` or `mlflow ui`, and open " if "127.0.0.1" in data["mlflow"] else ""
+        places.append(["MLflow", starter + data["mlflow"]])
+    return "\n\n".join([*blocks, table(places, 2)])
+
+
+def _rows(findings: Findings) -> str:
+    from tuner.findings import number
+
+    shown = [name for name in METRICS_SHOWN if any(name in row.metrics for row in findings.rows)]
+    lines = [["", findings.loss_label, *map(METRICS_SHOWN.__getitem__, shown), "above tuned (95%)"]]
+    for row in findings.rows:
+        saving = row.saving
+        gap = ""
+        if saving is not None:
+            gap = f"{number(saving.mean)} ({number(saving.low)} to {number(saving.high)})"
+        loss = "failed" if row.error else number(row.loss)
+        lines.append([f"  {row.label}", loss, *(number(row.metrics.get(n)) for n in shown), gap])
+    return table(lines)

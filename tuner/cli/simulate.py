@@ -1,0 +1,75 @@
+"""`tuner simulate`: one setting over the whole trace."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tuner.cli.output import Output, table
+from tuner.cli.source import add_source, read_source
+from tuner.errors import InputError
+from tuner.notes import say
+
+if TYPE_CHECKING:
+    from tuner.oco.task import Simulation
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_source(parser)
+    parser.add_argument("--decisions", type=Path, metavar="OUT.csv", help="write a row a round")
+    parser.add_argument(
+        "--save", type=Path, metavar="CONTROLLER.json", help="save the state after the last round"
+    )
+
+
+def run(args: Namespace) -> Output:
+    from tuner.findings import number
+    from tuner.oco.problems import load_problem, running
+
+    file = read_source(args)
+    _ = file.head
+    if "problem" not in file.content:
+        raise InputError(f"{file.place} has no [problem] to simulate. Use `tuner run`.")
+    inputs = [args.file, file.folder / str(file.table("problem").get("trace", args.file.name))]
+    for path in filter(None, (args.decisions, args.save)):
+        _check_output(path, inputs)
+    task = load_problem(file)
+    for note in task.notes:
+        say(note)
+    setting = task.setting({})
+    with running():
+        simulation = task.simulate(setting)
+        if args.save:
+            if (controller := task.controller(setting)) is None:
+                raise InputError(
+                    "--save needs a setting that can run live, and this one reads the future or "
+                    "has no single trace to follow. Choose a predictor such as last-value."
+                )
+            controller.save(args.save)
+    if args.decisions:
+        _write_decisions(simulation, args.decisions)
+    rows = [
+        [name, ", ".join(map(number, value)) if isinstance(value, list) else number(value)]
+        for name, value in {**setting, **simulation.metrics}.items()
+    ]
+    return Output({**simulation.metrics, "params": setting}, table(rows, 2))
+
+
+def _check_output(path: Path, inputs: list[Path]) -> None:
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
+    if any(path.resolve() == given.resolve() for given in inputs):
+        raise InputError(f"{path} is an input, and would be overwritten. Name another file.")
+
+
+def _write_decisions(simulation: Simulation, path: Path) -> None:
+    import pandas as pd
+
+    rounds, size = simulation.decisions.shape
+    names = ["decision"] if size == 1 else [f"decision_{at + 1}" for at in range(size)]
+    frame = pd.DataFrame(simulation.decisions, columns=names)
+    if simulation.times is not None:
+        frame.insert(0, "time", simulation.times)
+    frame.insert(0, "round", range(1, rounds + 1))
+    frame.to_csv(path, index=False)
