@@ -59,10 +59,21 @@ class Sampler(ABC):
         """The best scored trial, or None if there is none.
 
         If no trial keeps the limits it is the one that comes nearest: see `Goal.feasible`.
+        Under noise the lowest draw is partly luck, so a model of all the trials picks.
         """
-        best = min((trial for trial in trials if trial.scored), key=goal.rank, default=None)
+        from tuner.samplers.gp.history import read
+        from tuner.samplers.noise import is_noisy
+
+        scored = [trial for trial in trials if trial.scored]
+        best = min(scored, key=goal.rank, default=None)
         if best is None or best.value is None:
             return None
+        if len(scored) > 2 and goal.feasible(best) and is_noisy(space, goal, scored):
+            history = read(space, goal, scored)
+            if not history.flat:
+                from tuner.samplers.gp.decisions import estimate_best
+
+                return estimate_best(space, goal, history)
         return Recommendation(best, best.value, best.stderr)
 
     def converged(self, space: Space, goal: Goal, trials: Sequence[Trial]) -> bool:

@@ -10,9 +10,10 @@ from scipy.special import log_ndtr
 
 from tuner.samplers.gp.features import Features
 from tuner.samplers.gp.models import MAX_POINTS, Fits, Outcome
-from tuner.samplers.gp.surrogate import Score, Surrogate, improvement, log_ei, open_boxes
+from tuner.samplers.gp.surrogate import Score, Surrogate, chance_below, log_ei, open_boxes
 from tuner.space.parameters import Array
 
+_MARGIN = 0.01
 _FANTASIES = 16
 _FRONT_SIZES = {2: 48, 3: 16, 4: 10}
 _MAX_BOXES = 64
@@ -20,9 +21,10 @@ _MAX_BOXES = 64
 
 def expected_gain(outcome: Outcome, best: float, believed: Array, kind: str) -> Score:
     """Log expected improvement on the warped value `best`, or the log of its probability."""
+    model = outcome.believing(believed)
     if kind == "pi":  # Without a margin, the surest improvement is a vanishing step downhill.
-        best -= 0.01
-    return improvement(outcome.believing(believed), best, kind)
+        return chance_below(model, best - _MARGIN)
+    return lambda points: log_ei(*model.predict(points), best)[:, 0]
 
 
 def noisy_gain(
@@ -103,7 +105,7 @@ def chance_of_success(features: Features, fits: Fits, ran: Array, failed: Array)
     relative = smooth.lengthscales / smooth.lengthscales.min()
     rough = smooth._replace(signal=1.0, trend=0.0, lengthscales=relative**2)
     model = Surrogate(features, rough, points, labels[:, None], exact + 1e-6, smoothness=0.5)
-    chance = improvement(model, 0.0, "pi")
+    chance = chance_below(model, 0.0)
     return lambda points: 2 * chance(points)
 
 

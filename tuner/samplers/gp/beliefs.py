@@ -12,7 +12,7 @@ from tuner.samplers.gp.history import FULL, History
 from tuner.samplers.gp.knobs import K
 from tuner.samplers.gp.models import MAX_POINTS, Fits, Outcome, located, thinned
 from tuner.samplers.gp.search import Search
-from tuner.samplers.gp.surrogate import Score, improvement
+from tuner.samplers.gp.surrogate import Score, chance_below
 from tuner.space import Space
 from tuner.space.parameters import Array
 from tuner.trial import Trial
@@ -27,7 +27,7 @@ class Beliefs:
         leaders: The rows of `history` from best to worst.
     """
 
-    def __init__(self, space: Space, history: History, fits: Fits, noisy: bool, tag: str = "") -> None:
+    def __init__(self, space: Space, history: History, fits: Fits, noisy: bool) -> None:
         self.space, self.noisy, self.fits = space, noisy, fits
         self.features = features = features_of(space)
         self.history = history = thinned(history, _leaders(history))
@@ -35,13 +35,13 @@ class Beliefs:
         none = np.zeros(len(points))
         self.objectives = [
             Outcome(
-                f"{tag}{'noisy ' * noisy}objective {k}", fits, features, points, history.outcomes[:, k],
-                none if k else history.errors, noisy, bend=count == 1,
+                f"{'noisy ' * noisy}objective {k}", fits, features, points, history.outcomes[:, k],
+                history.errors if noisy and not k else none, noisy, bend=count == 1,
             )
             for k in range(count)
         ]  # fmt: skip
         self.limited = [
-            Outcome(f"{tag}limit {k}", fits, features, points, column, none, noisy, include=ceiling)
+            Outcome(f"limit {k}", fits, features, points, column, none, noisy, include=ceiling)
             for k, (column, ceiling) in enumerate(
                 zip(history.outcomes.T[count:], history.ceilings, strict=True)
             )
@@ -68,7 +68,7 @@ class Beliefs:
         hopeful = np.ones(len(pending), dtype=bool)
         for outcome, ceiling in zip(self.limited, history.ceilings, strict=True):
             level = float(outcome.warped(ceiling))
-            terms.append(improvement(outcome.believing(pending), level, "pi"))
+            terms.append(chance_below(outcome.believing(pending), level))
             if len(pending):
                 hopeful &= outcome.mean(pending) <= level
         if len(failed):
@@ -94,9 +94,6 @@ class Beliefs:
             rivals = np.vstack([self.points[feasible], hopeful])
             others = np.vstack([self.points[~feasible], others])
             return acquisition.noisy_gain(first, rivals, others, kind, rng)
-        if self.history.source.any():
-            # Looking again at a cheap look is not on offer, so its doubt is no gain.
-            believed = np.vstack([believed, self.points[self.history.source == 1]])
         return acquisition.expected_gain(first, reached.min(), believed, kind)
 
     def candidates(self, kind: str, radius: float | None, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -48,6 +48,11 @@ class History:
         return self.outcomes.shape[1] - len(self.ceilings)
 
     @property
+    def flat(self) -> bool:
+        """Whether the observations are all alike, or too few to differ."""
+        return bool((self.outcomes == self.outcomes[:1]).all())
+
+    @property
     def feasible(self) -> Array:
         return np.asarray((self.outcomes[:, self.objectives :] <= self.ceilings).all(axis=1))
 

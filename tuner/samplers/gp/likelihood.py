@@ -43,7 +43,7 @@ class Hypers(NamedTuple):
 def trend_basis(points: Array, features: Features) -> Array:
     """(m, .) terms of a loss that is a sum over parameters, quadratic in each range."""
     squares = 3 * points[:, : len(features.ranges)] ** 2 - 0.25
-    return np.concatenate([points, K.get("sq", 1.0) * squares], axis=1)
+    return np.concatenate([points, K.get("sq", 1.0) * squares, np.full((len(points), 1), K.get("const", 0.5))], axis=1)
 
 
 class Prior(NamedTuple):
@@ -57,7 +57,7 @@ class Prior(NamedTuple):
 
 def prior_for(features: Features, noisy: bool, bend: bool) -> Prior:
     """Lengthscales are expected to grow as the root of the dimension, as distances do."""
-    length = np.log(K.get("l0", 0.35)) + K.get("lp", 0.5) * np.log(max(features.groups - 1, 1))
+    length = np.log(K.get("l0", 0.22)) + K.get("lp", 0.5) * np.log(max(features.groups - 1, 1))
     rows = [
         (K.get("s0", 0.0), K.get("ssd", 1.5), -7.0, 12.0),
         (K.get("t0", -1.0), K.get("tsd", 2.0), -30.0, 8.0),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from tuner.samplers.gp.features import Features
 from tuner.samplers.gp.history import FULL, LOOK, PRIOR, History
 from tuner.samplers.gp.knobs import K
-from tuner.samplers.gp.likelihood import Evidence, Hypers, prior_for
+from tuner.samplers.gp.likelihood import Evidence, Hypers, Prior, prior_for
 from tuner.samplers.gp.surrogate import Surrogate
 from tuner.samplers.gp.warp import Gaps, Warp
 from tuner.space.parameters import Array
@@ -29,22 +29,22 @@ class Fits:
     suggestion depends on earlier fits, and these travel in the journal.
     """
 
-    def __init__(self, trials: Sequence[Trial], observed: int) -> None:
+    def __init__(self, trials: Sequence[Trial], history: History) -> None:
         self.fresh: dict[str, Any] = {}
-        self._trials, self._observed = trials, observed
+        self._trials, self._observed = trials, len(history.trials) + len(history.failed)
 
-    def vector(self, name: str, make: Any) -> Array:
-        evidence = make()
-        start = evidence.prior.mean
+    def vector(self, name: str, prior: Prior, evidence: Callable[[], Evidence]) -> Array:
+        """The logarithms of the named model's hyperparameters, refitted if that is due."""
+        start = prior.mean
         stored = self._stored(name)
         if stored is None or len(stored["logs"]) != len(start):
-            logs, _ = evidence.fit(start, 40)
-        elif self._observed < stored["at"] + min(stored["at"] * K.get("grow", 0.05), 40):
+            logs, _ = evidence().fit(start, 40)
+        elif self._observed < stored["at"] + min(stored["at"] * K.get("grow", 0.1), 40):
             return np.array(stored["logs"])
         else:
             # Starting short of the old fit lets the new one leave a local optimum.
             old = np.array(stored["logs"])
-            logs, _ = evidence.fit(old + K.get("back", 0.1) * (start - old), K.get("steps", 12))
+            logs, _ = evidence().fit(old + K.get("back", 0.1) * (start - old), K.get("steps", 12))
         self.fresh[name] = {"at": self._observed, "logs": logs.round(3).tolist()}
         return np.array(self.fresh[name]["logs"])
 
@@ -80,7 +80,7 @@ class Outcome:
         gaps = self._gaps.of(losses)
         errors = self._gaps.of(losses + errors) - gaps if errors.any() else errors
         prior = prior_for(features, noisy and not errors.all(), bend and not noisy)
-        vector = fits.vector(name, lambda: Evidence(features, points, gaps, errors, prior))
+        vector = fits.vector(name, prior, lambda: Evidence(features, points, gaps, errors, prior))
         self.hypers = Hypers.of(vector, features)
         self._warp = Warp(gaps, self.hypers.log_offset)
         self.values = self._warp.values

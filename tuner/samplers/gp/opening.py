@@ -12,18 +12,20 @@ from tuner.samplers.gp.knobs import K
 from tuner.space import Choice, Space
 from tuner.trial import Params, Trial
 
+GLOBAL, LOCAL = "gp", "gp local"
+"""The origins of trials that the model proposed."""
+
 _WARM_STARTS = 3
 _MAX_OPTION_TRIALS = 16
-_OPENING_TRIALS = 64
 
 
 def opening(
-    space: Space, goal: Goal, trials: Sequence[Trial], prior: Sequence[Trial], seed: int, tried: Tried
+    space: Space, goal: Goal, trials: Sequence[Trial], prior: Sequence[Trial], seed: int
 ) -> Proposal | None:
     """The next trial of the opening, or None once it is over."""
-    if len(trials) >= _OPENING_TRIALS:
+    if any(trial.origin in (GLOBAL, LOCAL) for trial in reversed(trials)):
         return None
-    proposals = _in_order(space, goal, trials, prior, seed)
+    tried, proposals = Tried(space, trials), _in_order(space, goal, trials, prior, seed)
     return next((proposal for proposal in proposals if proposal.params not in tried), None)
 
 

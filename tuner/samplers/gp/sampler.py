@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tuner.errors import InputError
-from tuner.samplers.base import Proposal, Recommendation, Sampler
+from tuner.samplers.base import Proposal, Sampler
 from tuner.samplers.draws import Tried, generator
 from tuner.samplers.goal import Goal
-from tuner.samplers.gp import noise
-from tuner.samplers.gp.history import History, read
-from tuner.samplers.gp.knobs import K
+from tuner.samplers.gp.history import read
 from tuner.samplers.gp.opening import opening, space_filling
+from tuner.samplers.noise import PROBE, is_noisy
 from tuner.space import Space
 from tuner.trial import Trial
+
+_NEGLIGIBLE = 1e-4
+"""The gain that is not worth a trial, as a share of how far the best is below the first trials."""
 
 
 class GPSampler(Sampler):
@@ -44,77 +45,53 @@ class GPSampler(Sampler):
         seed: int,
         prior: Sequence[Trial] = (),
     ) -> list[Proposal]:
-        trials, proposals = list(trials), []
+        # One at a time, each pending for the next, so a batch equals as many single asks.
+        known, proposals = list(trials), []
+        share = known[-1].share if known else 1.0
         for _ in range(count):
-            proposal = self._next(space, goal, trials, seed, prior)
+            proposal = self._next(space, goal, known, seed, prior)
             if proposal is None:
                 break
             proposals.append(proposal)
             params, origin, carry = proposal
-            trials.append(Trial(len(trials), params, origin=origin, carry=carry))
+            known.append(Trial(len(known), params, origin=origin, carry=carry, share=share))
         return proposals
+
+    def converged(self, space: Space, goal: Goal, trials: Sequence[Trial]) -> bool:
+        """True once the latest trials gained next to nothing, and the model expects no more."""
+        patience = 8 + 2 * len(space.names)
+        scored = [trial for trial in trials if trial.scored]
+        if len(scored) < 2 * patience or not any(map(goal.feasible, scored[:-patience])):
+            return False
+        noisy = is_noisy(space, goal, trials)
+        history = read(space, goal, [trial for trial in trials if trial.state != "running"])
+        if history.flat:
+            return True
+        losses = np.array([goal.losses(trial)[0] for trial in scored]) / 2
+        kept = np.where([goal.feasible(trial) for trial in scored], losses, np.inf)
+        negligible = _NEGLIGIBLE * np.median(np.abs(losses[:patience] - kept.min()))
+        if not noisy and kept[:-patience].min() - kept.min() > negligible:
+            return False
+        from tuner.samplers.gp.decisions import expects_nothing
+
+        return expects_nothing(space, history, trials, noisy, 2 * negligible)
 
     def _next(
         self, space: Space, goal: Goal, trials: list[Trial], seed: int, prior: Sequence[Trial]
     ) -> Proposal | None:
-        tried, rng = Tried(space, trials), generator(seed, len(trials))
-        if proposal := opening(space, goal, trials, prior, seed, tried):
+        if proposal := opening(space, goal, trials, prior, seed):
             return proposal
-        noisy = noise.is_noisy(space, goal, trials)
-        history = read(space, goal, trials, prior)
-        if space.size == 1 or len(history.trials) < 2 or (history.outcomes == history.outcomes[0]).all():
-            filling = space_filling(space, trials, seed)
-            params = tried.fresh([filling.params], rng)
-            return filling._replace(params=params) if params is not None else filling if noisy else None
-        from tuner.samplers.gp.beliefs import Beliefs
-        from tuner.samplers.gp.models import Fits
-        from tuner.samplers.gp.surrogate import one_thread
+        noisy, rng = is_noisy(space, goal, trials), generator(seed, len(trials))
+        # Once the cheap looks are over, their settings are open for full trials.
+        looking = bool(trials) and trials[-1].share < 1
+        tried = Tried(space, [trial for trial in trials if looking or trial.share == 1])
+        # A probe that found no noise is a twin, which would only hide the roughness of the loss.
+        history = read(space, goal, [t for t in trials if noisy or t.origin != PROBE], prior)
+        if not history.flat and space.size != 1:
+            from tuner.samplers.gp.decisions import propose
 
-        with one_thread():
-            fits = Fits(trials, len(history.trials) + len(history.failed))
-            radius = self._radius(space, history, len(trials), noisy, rng)
-            tag = ""
-            keep = K.get("keep", 0) + K.get("keepd", 3) * len(space.names)
-            if radius is not None and K.get("keep", 0) and len(history.trials) > keep:
-                from tuner.samplers.gp.features import features_of
-                pts = features_of(space)(history.codes)
-                d = ((pts - pts[history.ranking()[0]]) ** 2).sum(1)
-                history = history.take(np.sort(np.argsort(d)[:keep]))
-                tag = "local "
-            beliefs = Beliefs(space, history, fits, noisy, tag)
-            first = beliefs.objectives[0]
-            if not noisy and first.hypers.noise > K.get("suspect", 0.003) and noise.may_probe(goal, trials):
-                best = history.trials[beliefs.leaders[0]]
-                z = first.values.min()
-                sd = float(first.losses(z + np.sqrt(first.hypers.noise)) - first.losses(z))
-                if (proposal := noise.probe(space, best, sd)) and proposal.params not in tried:
-                    return proposal
-            codes, worth = beliefs.candidates(self.acquisition, radius, rng)
-        ranked = map(space.decode, codes)
-        params = next(ranked) if noisy else tried.fresh(ranked, rng)
-        if params is None:
-            return None
-        return Proposal(params, "gp" if radius is None else "gp local", {"fits": fits.fresh})
-
-    def _radius(self, space, history, number, noisy, rng):
-        if history.objectives > 1 or number % K.get("cycle", 2) == K.get("phase", 0):
-            return None
-        if noisy:
-            return K.get("noisyr", 0.2)
-        stale = len(history.trials) - 1 - history.ranking()[0]
-        return K.get("r0", 0.2) * 0.5 ** ((stale / (K.get("pat", 4) + K.get("patd", 0.5) * len(space.names))) % K.get("wrap", 5))
-
-    def recommend(self, space: Space, goal: Goal, trials: Sequence[Trial]) -> Recommendation | None:
-        plain = super().recommend(space, goal, trials)
-        scored = [t for t in trials if t.scored]
-        if plain is None or len(scored) < 3 or not noise.is_noisy(space, goal, trials):
-            return plain
-        from tuner.samplers.gp.beliefs import Beliefs
-        from tuner.samplers.gp.models import Fits
-        from tuner.samplers.gp.surrogate import one_thread
-
-        with one_thread():
-            beliefs = Beliefs(space, read(space, goal, scored), Fits((), 0), True)
-        row = beliefs.leaders[0]
-        value = goal.sign * float(beliefs.objectives[0].losses(beliefs.expected[row, 0]))
-        return Recommendation(beliefs.history.trials[row], value, None, True)
+            return propose(space, goal, history, trials, tried, noisy, self.acquisition, rng)
+        filling = space_filling(space, trials, seed)
+        if (params := tried.fresh([filling.params], rng)) is not None:
+            return filling._replace(params=params)
+        return filling if noisy else None

@@ -18,11 +18,7 @@ from tuner.samplers.gp.likelihood import JITTER, Hypers, trend_basis
 from tuner.space.parameters import Array
 
 with warnings.catch_warnings(action="ignore"):  # They use torch.jit, which is deprecated.
-    from botorch.acquisition.analytic import (
-        LogExpectedImprovement,
-        LogProbabilityOfImprovement,
-        _log_ei_helper,
-    )
+    from botorch.acquisition.analytic import LogProbabilityOfImprovement, _log_ei_helper
     from botorch.models.model import Model
     from botorch.posteriors.torch import TorchPosterior
     from gpytorch.kernels import MaternKernel
@@ -113,7 +109,7 @@ class _Kernel:
 
 @cache
 def _matern(smoothness: float) -> Any:
-    with torch.device("cpu"):
+    with torch.device("cpu"), torch.inference_mode(False):
         kernel = MaternKernel(nu=smoothness).double().requires_grad_(False)
         kernel.lengthscale = torch.ones(1, 1, dtype=torch.float64)
     return kernel
@@ -130,14 +126,14 @@ def _cholesky(covariance: Tensor, noise: Tensor) -> Tensor:
     raise np.linalg.LinAlgError("The covariance of the trials is not positive definite.")
 
 
-def improvement(model: Surrogate, best: float, kind: str) -> Score:
-    """The log of the expectation ("ei") or probability ("pi") of falling below `best`."""
-    make = LogExpectedImprovement if kind == "ei" else LogProbabilityOfImprovement
-    acquisition = make(model, torch.from_numpy(np.array(best, dtype=float)), maximize=False)
+def chance_below(model: Surrogate, level: float) -> Score:
+    """The log of the probability that the modelled value is below `level`."""
+    best = torch.from_numpy(np.array(level, dtype=float))
+    acquisition = LogProbabilityOfImprovement(model, best, maximize=False)
     return lambda points: acquisition.forward(torch.from_numpy(points)[:, None]).numpy()
 
 
-def log_ei(mean: Array, sd: Array, best: Array) -> Array:
+def log_ei(mean: Array, sd: Array, best: Array | float) -> Array:
     """log E max(best - f, 0) for normal f, elementwise, exact far into the tail."""
     return np.asarray(_log_ei_helper(torch.from_numpy((best - mean) / sd)).numpy() + np.log(sd))
 
@@ -159,7 +155,7 @@ _pools = cache(ThreadpoolController)
 def one_thread() -> Iterator[None]:
     """Small matrices are fastest on one thread, and sum in the same order on every machine."""
     threads = torch.get_num_threads()
-    with _pools().limit(limits=1, user_api="blas"), torch.no_grad():
+    with _pools().limit(limits=1, user_api="blas"), torch.inference_mode():
         torch.set_num_threads(1)
         try:
             yield

@@ -59,7 +59,7 @@ class Warp:
         mean = logs.sum() / len(logs)
         centred = logs - mean
         self._scale = np.sqrt(centred @ centred / len(logs)) or 1.0
-        self._shift = mean + K.get("pess", 1.0) * (logs.max() - mean)
+        self._shift = mean + K.get("pess", 0.7) * (logs.max() - mean)
         self.values: Array = (logs - self._shift) / self._scale
 
     def of(self, gaps: Array) -> Array:

@@ -1,0 +1,110 @@
+"""What the fitted surrogate says about each parameter, for reports."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tuner.samplers.goal import Goal
+from tuner.samplers.gp.beliefs import Beliefs
+from tuner.samplers.gp.history import read
+from tuner.samplers.gp.models import Fits
+from tuner.samplers.gp.surrogate import one_thread
+from tuner.samplers.noise import is_noisy
+from tuner.space import Choice, Range, Space
+from tuner.space.parameters import Array
+from tuner.trial import Params, Trial
+
+_SLICE_POINTS = 101
+_DRAWS = 512
+_QUANTILES = 200
+
+
+class Slice(NamedTuple):
+    """The model along one parameter, the others held at the best trial, in the objective's units.
+
+    `low` to `high` holds the true value with probability 0.95. It is skewed, since losses are
+    warped. `acquisition` is the expected improvement on the best trial.
+    """
+
+    values: list[object]
+    mean: Array
+    sd: Array
+    low: Array
+    high: Array
+    acquisition: Array
+    log: bool
+    categorical: bool
+
+
+class Explanation(NamedTuple):
+    """The best setting, each parameter's share of the effect (largest first), and the slices."""
+
+    best: Params
+    importances: dict[str, float]
+    slices: dict[str, Slice]
+
+
+@one_thread()
+def explain(space: Space, goal: Goal, trials: Sequence[Trial]) -> Explanation | None:
+    """The model of the first objective; None with under three scored trials, or if all tie."""
+    history = read(space, goal, [trial for trial in trials if trial.scored])
+    if len(history.trials) < 3 or history.flat:
+        return None
+    beliefs = Beliefs(space, history, Fits((), history), is_noisy(space, goal, trials))
+    best = beliefs.history.trials[beliefs.leaders[0]].params
+    varying = [name for name in best if space.parameters[name].size != 1]
+    slices = {name: _slice(beliefs, goal, best, name) for name in varying}
+    return Explanation(best, _importances(beliefs), slices)
+
+
+def _slice(beliefs: Beliefs, goal: Goal, best: Params, name: str) -> Slice:
+    from scipy.special import ndtri
+
+    space, outcome = beliefs.space, beliefs.objectives[0]
+    parameter = space.parameters[name]
+    codes = np.union1d(parameter.snap(np.linspace(0, 1, _SLICE_POINTS)), parameter.encode(best[name]))
+    values = [parameter.decode(code) for code in codes]
+    settings = [space.encode(space.complete({**best, name: value})) for value in values]
+    mean, sd = outcome.model.predict(beliefs.features(np.array(settings)))
+    # Equally likely quantiles carry the normal distribution back through the warp. Nothing is
+    # drawn as worse than the worst trial by more than the trials' span: that would be all warp.
+    ceiling = outcome.warped(2 * np.ptp(beliefs.history.outcomes[:, 0] / 2) + outcome.losses(outcome.values.max()))
+    shocks = ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+    losses = outcome.losses(np.minimum(mean + sd * shocks, ceiling))
+    incumbent = outcome.losses(beliefs.expected[beliefs.leaders[0], 0])
+    gain = np.maximum(incumbent - losses, 0).mean(axis=1)
+    shown = goal.sign * losses
+    low, high = np.quantile(shown, [0.025, 0.975], axis=1)
+    size = np.abs(shown).max() or 1.0  # Squares of huge losses would overflow.
+    return Slice(
+        [space.to_json({name: value})[name] for value in values],
+        size * (shown / size).mean(axis=1),
+        size * (shown / size).std(axis=1),
+        low,
+        high,
+        gain,
+        isinstance(parameter, Range) and bool(parameter.log),
+        isinstance(parameter, Choice),
+    )
+
+
+def _importances(beliefs: Beliefs) -> dict[str, float]:
+    """Sobol's total effects on the model's warped mean, by Jansen's formula, scaled to sum to 1.
+
+    A parameter's effect is half the mean squared change when it alone is drawn again.
+    """
+    space, outcome = beliefs.space, beliefs.objectives[0]
+    first, second = np.random.default_rng(0).random((2, _DRAWS, len(space.names)))
+    base = outcome.mean(beliefs.features(space.draw(first)))
+    effects = {}
+    for column, name in enumerate(space.names):
+        if space.parameters[name].size != 1:
+            mixed = first.copy()
+            mixed[:, column] = second[:, column]
+            effects[name] = np.mean((outcome.mean(beliefs.features(space.draw(mixed))) - base) ** 2)
+    total = sum(effects.values())
+    ranked = sorted(effects, key=lambda name: -effects[name])
+    return {name: float(effects[name] / total) if total else 1 / len(ranked) for name in ranked}

@@ -1,0 +1,99 @@
+"""What is decided with the fitted models: the next trial, the best under noise, when to stop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tuner.samplers import noise
+from tuner.samplers.base import Proposal, Recommendation
+from tuner.samplers.draws import Tried, generator
+from tuner.samplers.goal import Goal
+from tuner.samplers.gp.beliefs import Beliefs
+from tuner.samplers.gp.history import FULL, History
+from tuner.samplers.gp.knobs import K
+from tuner.samplers.gp.models import Fits
+from tuner.samplers.gp.opening import GLOBAL, LOCAL
+from tuner.samplers.gp.surrogate import one_thread
+from tuner.space import Space
+from tuner.trial import Trial
+
+_SUSPECT = 0.003
+"""The share of the variance, left unexplained by the model, that calls for a noise probe."""
+
+
+@one_thread()
+def propose(
+    space: Space,
+    goal: Goal,
+    history: History,
+    trials: Sequence[Trial],
+    tried: Tried,
+    noisy: bool,
+    kind: str,
+    rng: np.random.Generator,
+) -> Proposal | None:
+    """The untried setting worth most, or any such under noise; None if all were tried."""
+    beliefs = Beliefs(space, history, Fits(trials, history), noisy)
+    if not noisy and noise.may_probe(goal, trials):
+        probe = _probe(beliefs)
+        if probe and probe.params not in tried:
+            return probe
+    radius = _radius(beliefs, history, len(trials))
+    ranked = map(space.decode, beliefs.candidates(kind, radius, rng)[0])
+    params = next(ranked) if noisy else tried.fresh(ranked, rng)
+    if params is None:
+        return None
+    carry = {"fits": beliefs.fits.fresh} if beliefs.fits.fresh else None
+    return Proposal(params, GLOBAL if radius is None else LOCAL, carry)
+
+
+@one_thread()
+def estimate_best(space: Space, goal: Goal, history: History) -> Recommendation:
+    """The trial whose true value the model expects to be best, with that value and its error."""
+    beliefs = Beliefs(space, history, Fits((), history), noisy=True)
+    row, outcome = beliefs.leaders[0], beliefs.objectives[0]
+    mean, sd = outcome.model.predict(beliefs.points[[row]])
+    low, value, high = outcome.losses(mean[0] + sd[0] * [-1, 0, 1]).tolist()
+    return Recommendation(beliefs.history.trials[row], goal.sign * value, high / 2 - low / 2, True)
+
+
+@one_thread()
+def expects_nothing(
+    space: Space, history: History, trials: Sequence[Trial], noisy: bool, negligible: float
+) -> bool:
+    """Whether the largest expected improvement anywhere is below `negligible`, a loss."""
+    beliefs = Beliefs(space, history, Fits(trials, history), noisy)
+    gain = np.exp(beliefs.candidates("ei", None, generator(0, len(trials)))[1][0])
+    if history.objectives > 1:  # The gain is a volume, in units of the objectives' spreads.
+        return bool(gain < 1e-4)
+    outcome, best = beliefs.objectives[0], beliefs.expected[beliefs.leaders[0], 0]
+    if noisy and gain < 0.02 * np.sqrt(np.median(outcome.noise)):
+        return True  # It would take thousands of trials to see.
+    return bool(outcome.losses(best) - outcome.losses(best - gain) <= negligible)
+
+
+def _probe(beliefs: Beliefs) -> Proposal | None:
+    """A test for noise, if the model cannot explain the losses without it."""
+    outcome, history = beliefs.objectives[0], beliefs.history
+    own = (r for r in beliefs.leaders if history.source[r] == FULL and history.trials[r].scored)
+    row = next(own, None)
+    if row is None or outcome.hypers.noise < K.get("suspect", _SUSPECT):
+        return None
+    value, above = outcome.losses(outcome.values[row] + np.sqrt([0, outcome.hypers.noise]))
+    return noise.probe(beliefs.space, history.trials[row], float(above - value))
+
+
+def _radius(beliefs: Beliefs, history: History, number: int) -> float | None:
+    """How near the best this trial stays, or None if it may go anywhere.
+
+    The radius halves as trials fail to improve, and opens again once it is small.
+    """
+    if history.objectives > 1 or number % K.get("cycle", 3) == 0:
+        return None
+    if beliefs.noisy:
+        return K.get("noisyr", 0.2)
+    stale = len(history.trials) - 1 - history.ranking()[0]
+    halvings = stale / (K.get("pat", 4) + K.get("patd", 0.5) * len(beliefs.features.ranges))
+    return float(K.get("r0", 0.2) * 0.5 ** (halvings % K.get("wrap", 5)))
