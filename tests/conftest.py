@@ -7,7 +7,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 ROOT = Path(__file__).parents[1]
 
-pytest_plugins = ["tests.services"] if (ROOT / "tests/services.py").exists() else []
+pytest_plugins = ["tests.services"]
 
 
 @pytest.fixture(scope="session")

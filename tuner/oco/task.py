@@ -180,8 +180,9 @@ class OcoTask(Task):
             for section in ("problem", "noise", "forecast")
             if section in self.file.content
         }
+        digests = {key: value for key, value in self.data.items() if key != "name"}
         return About(
-            identity={**_plain(tables), "fixed": fixed, "data": self.data.get("hash")},
+            identity={**_plain(tables), "fixed": fixed, "data": digests},
             source=self.file.source,
             path=str(self.file.path) if self.file.path else None,
             data=self.data,

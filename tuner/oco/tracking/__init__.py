@@ -1,0 +1,1 @@
+"""Studies of the smoothed family: following a signal with switching costs."""

@@ -1,0 +1,168 @@
+"""What a tracking verdict rests on, beyond the winner and the default."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from oco_core.errors import OcoError
+from oco_core.smoothed import theory
+from tuner.findings import number
+from tuner.oco.tracking.episode import Costs, Episode
+from tuner.trial import Params
+
+if TYPE_CHECKING:
+    from tuner.oco.tracking.task import TrackingTask
+
+LOOKAHEAD, ALGORITHM, PREDICTOR = "algorithm.lookahead", "algorithm.kind", "predictor.kind"
+LOOKAHEADS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
+THEORY_LEADS = 256
+NEGLIGIBLE = 1e-3
+"""A difference of this share of the cost is a tie, however sure its sign."""
+
+
+class Evidence:
+    """Held-out rollouts, each made once, and the baselines and remarks that follow from them."""
+
+    def __init__(self, task: TrackingTask) -> None:
+        self.task = task
+        self._decisions: dict[str, Tensor] = {}
+        self._sweeps: dict[str, dict[int, Costs]] = {}
+
+    @property
+    def episode(self) -> Episode:
+        return self.task.signals.held_out
+
+    def decisions(self, params: Mapping[str, Any]) -> Tensor:
+        key = repr(self.task.setting(params))
+        if key not in self._decisions:
+            self._decisions[key] = self.task.roll(self.episode, params).decisions
+        return self._decisions[key]
+
+    def costs(self, params: Mapping[str, Any]) -> Costs:
+        return self.episode.costs(self.decisions(params))
+
+    def by_lookahead(self, tuned: Params) -> dict[int, Costs]:
+        """The held-out costs of the winner with other lookaheads; none if it has no lookahead."""
+        if LOOKAHEAD in tuned and repr(tuned) not in self._sweeps:
+            lookaheads = sorted({*LOOKAHEADS, tuned[LOOKAHEAD]})
+            self._sweeps[repr(tuned)] = self._sweep(self.episode, tuned, lookaheads)
+        return self._sweeps.get(repr(tuned), {})
+
+    def baselines(self, tuned: Params) -> dict[str, tuple[str, Params]]:
+        """Each is chosen on the tuning data alone, as the winner was."""
+        found = {}
+        if LOOKAHEAD in tuned:
+            found["lookahead_1"] = ("lookahead 1", {**tuned, LOOKAHEAD: 1})
+        kinds = {"least_squares": ("least squares", "least-squares")}
+        if self.task.signals.supplied and len(self.task.predictor.classes) > 1:
+            kinds["supplied"] = ("forecast as given", "supplied")
+            kinds["corrected"] = ("forecast corrected", "corrected")
+        for key, (label, kind) in kinds.items():
+            plain = {ALGORITHM: "mpc", "algorithm.caution": 1.0, PREDICTOR: kind}
+            if swept := self._sweep(self.task.signals.tuning, plain, LOOKAHEADS):
+                best = min(swept, key=lambda w: self.task.loss(swept[w].rounds))  # noqa: B023
+                setting = self.task.setting({**plain, LOOKAHEAD: best})
+                found[key] = (f"{label}, lookahead {best}", setting)
+        return found
+
+    def remarks(self, tuned: Params) -> list[str]:
+        found = [self._ties(tuned), self._folds(tuned), self._theory_in_words(tuned)]
+        if self.task.predictor.build(tuned).outside == "future":
+            found.append("The predictor reads the future, so this setting cannot run live.")
+        if self.task.keys.tune_on == "forecast-error":
+            found.append("The search minimised forecast error; the verdict is on control cost.")
+        return [remark for remark in found if remark]
+
+    def figures(self, tuned: Params) -> dict[str, Any]:
+        noise, figures = self.task.signals.noise, dict[str, Any]()
+        if self.episode.scenarios > 1:
+            figures["excess_per_round"] = theory.spread(self.excess(self.costs(tuned)))._asdict()
+        if numbers := self._theory(tuned):
+            figures["theory"] = numbers
+        if noise is not None and noise.figures:
+            figures["noise"] = noise.figures
+        return figures
+
+    def excess(self, costs: Costs) -> Tensor:
+        """The cost per round above the offline optimum's, (scenarios,)."""
+        return (costs.rounds - self.episode.optimum.rounds).mean(1)
+
+    def bound(self, leads: int) -> Tensor | None:
+        """V(1), ..., V(leads) for the noise model's own forecasts, where that is proved."""
+        noise = self.task.signals.noise
+        if noise is None or not theory.has_bound(self.task.problem):
+            return None
+        covariances = noise.covariances(leads)
+        return None if covariances is None else theory.afhc_bound(self.task.problem, covariances)
+
+    def _sweep(self, episode: Episode, params: Params, lookaheads: Sequence[int]) -> dict[int, Costs]:
+        try:
+            algorithm: Any = self.task.algorithm.build(params)
+            algorithms = [replace(algorithm, lookahead=w) for w in lookaheads]
+            costs = episode.sweep(algorithms, self.task.predictor.build(params))
+            return dict(zip(lookaheads, costs, strict=True))
+        except OcoError:
+            return {}
+
+    def _ties(self, tuned: Params) -> str:
+        """The unbroken run of lookaheads about the winner's that it cannot be told from."""
+        swept = {w: self.task.judged(costs) for w, costs in self.by_lookahead(tuned).items()}
+        if not swept:
+            return ""
+        ours, lookaheads = swept[tuned[LOOKAHEAD]], list(swept)
+        savings = [self.task.saving(swept[w], ours) for w in lookaheads]
+        ties = [s.tie or abs(s.mean) <= NEGLIGIBLE * ours.loss for s in savings]
+        low = high = lookaheads.index(tuned[LOOKAHEAD])
+        while low > 0 and ties[low - 1]:
+            low -= 1
+        while high + 1 < len(ties) and ties[high + 1]:
+            high += 1
+        if low == high:
+            return ""
+        return f"With the rest as tuned, lookaheads {lookaheads[low]} to {lookaheads[high]} tie."
+
+    def _folds(self, tuned: Params) -> str:
+        outcomes = self.task.measure([tuned, {}]) if self.task.signals.trace else []
+        folds = [
+            [value for name, value in outcome.metrics.items() if name.startswith("fold_")]
+            for outcome in outcomes
+            if not isinstance(outcome, Exception)
+        ]
+        if len(folds) < 2 or not folds[0] or folds[0] == folds[1]:
+            return ""
+        ahead = sum(ours < theirs for ours, theirs in zip(*folds, strict=True))
+        return f"In tuning it was ahead of the default in {ahead} of {len(folds[0])} time folds."
+
+    def _theory(self, tuned: Params) -> dict[str, float]:
+        noise, lookahead = self.task.signals.noise, tuned.get(LOOKAHEAD, 1)
+        leads = max(THEORY_LEADS, lookahead)
+        if noise is None or (covariances := noise.covariances(leads)) is None:
+            return {}
+        numbers = {"lower_bound": theory.lower_bound(self.task.problem, covariances)}
+        if (bound := self.bound(leads)) is not None:
+            numbers["afhc_bound"] = float(bound[lookahead - 1])
+            numbers["best_lookahead"] = theory.best_lookahead(self.task.problem, covariances)
+            numbers["least_afhc_bound"] = float(bound.min())
+        return numbers
+
+    def _theory_in_words(self, tuned: Params) -> str:
+        if not (numbers := self._theory(tuned)):
+            return ""
+        words = (
+            "Under this noise model no online algorithm can expect to pay less than "
+            f"{number(numbers['lower_bound'])} a round."
+        )
+        if "afhc_bound" not in numbers:
+            return words
+        best = numbers["best_lookahead"]
+        least = "still falls at" if best >= THEORY_LEADS else "is least at"
+        return (
+            f"{words} The winner pays {number(float(self.excess(self.costs(tuned)).mean()))} a "
+            "round above the optimum. For AFHC on the model's own forecasts the theory bounds "
+            f"that by V({tuned.get(LOOKAHEAD, 1)}) = {number(numbers['afhc_bound'])}; "
+            f"V {least} lookahead {best}."
+        )

@@ -1,0 +1,105 @@
+"""The `[problem]` tables of the smoothed family."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from oco_core.limits import MAX_ROUNDS
+from tuner.oco.problems import Problem
+from tuner.oco.traces import TraceKeys
+from tuner.studyfile.document import StudyFile
+from tuner.studyfile.tables import Table
+
+if TYPE_CHECKING:
+    from oco_core.smoothed import Tracking
+    from tuner.oco.task import OcoTask
+
+Vector = float | list[float]
+
+
+class CostKeys(Table):
+    """The costs and limits of the action."""
+
+    switching_cost: float = Field(
+        ge=0, description="the cost of moving the action by one, where a miss of e costs e²/2"
+    )
+    switching_cost_down: float | None = Field(
+        None, ge=0, description="the cost of a move down, if it differs"
+    )
+    switching: Literal["absolute", "quadratic"] = Field(
+        "absolute", description='whether a move costs its size, or "quadratic": half its square'
+    )
+    over_weight: float = Field(1.0, gt=0, description="the weight on supplying too much")
+    under_weight: float = Field(1.0, gt=0, description="the weight on supplying too little")
+    K: list[list[float]] | None = Field(
+        None, description="what an action x supplies, K x: a row for each column of the trace"
+    )
+    lower: Vector | None = Field(None, description="the least action")
+    upper: Vector | None = Field(None, description="the greatest action")
+    whole_units: bool = Field(False, description="whether actions are whole numbers")
+    initial: Vector | None = Field(
+        None, description="the action before round 1 (default: track the first value)"
+    )
+
+    def problem(self) -> Tracking:
+        from oco_core.smoothed import Tracking
+
+        return Tracking(**{field.name: getattr(self, field.name) for field in fields(Tracking)})
+
+
+class TrackingKeys(TraceKeys, CostKeys, Problem):
+    """Follow a trace, or a signal from `[noise]`, at the least cost of misses and moves."""
+
+    kind: ClassVar[str] = "tracking"
+
+    trace: Any = Field(None, description="the file of the signal; without one, [noise] makes it")
+    warm_up: int | None = Field(
+        None,
+        ge=0,
+        description="leading rounds that are run but not scored (default: two seasons or a tenth "
+        "of the tuning rounds, whichever is more, up to a third)",
+    )
+    held_out: float = Field(
+        0.25, gt=0, lt=1, description="the share of the trace that is kept for the verdict"
+    )
+    folds: int = Field(
+        4, ge=1, le=100, description="the stretches of a trace that count equally in tuning"
+    )
+    tune_on: Literal["cost", "forecast-error", "cross-validation"] = Field(
+        "cost",
+        description='what settles the predictor: control "cost", "forecast-error" with the '
+        'algorithm fixed, or "cross-validation" with only the algorithm searched',
+    )
+    forecast_leads: int | None = Field(
+        None, ge=1, description="how many leads the forecast error averages (default: lookahead)"
+    )
+
+    def task(self, file: StudyFile) -> OcoTask:
+        from tuner.oco.tracking.task import TrackingTask
+
+        return TrackingTask(file, self)
+
+    def data(self, file: StudyFile, device: Any) -> Any:
+        """The `Data` to tune and judge on. A user's own problem may make its own."""
+        from tuner.oco.tracking.data import read_data
+
+        return read_data(file, self, device)
+
+
+class AdversarialKeys(CostKeys, Problem):
+    """The worst case over a family of signals that are built to mislead lookahead."""
+
+    kind: ClassVar[str] = "adversarial"
+
+    rounds: int = Field(512, ge=2, le=MAX_ROUNDS // 100, description="the length of each signal")
+    worst: Literal["competitive_ratio", "regret"] = Field(
+        "competitive_ratio", description="the measure whose worst case is tuned"
+    )
+
+    def task(self, file: StudyFile) -> OcoTask:
+        from tuner.oco.tracking.adversarial import AdversarialTask
+
+        return AdversarialTask(file, self)
