@@ -1,0 +1,118 @@
+"""What every smoothed algorithm is: pure functions over an explicit state."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oco_core.errors import SettingError
+from oco_core.hyper import NON_NEGATIVE, Between, Log, Tunable, hyper
+from oco_core.limits import MAX_LOOKAHEAD
+from oco_core.smoothed.problem import Tracking
+
+State = Any
+"""A NamedTuple, possibly nested, of tensors and Python ints."""
+
+WINDOW = Between(1, MAX_LOOKAHEAD, whole=True)
+WINDOWS = Log(1, 64)
+LOOKAHEAD_DOC = "Rounds planned, the coming one included."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(Tunable, ABC):
+    """Chooses each round's action from forecasts. Leading dimensions are batch.
+
+    A NaN in a forecast or an observation marks a round with no hitting cost: a gap, or a round
+    past the end of the forecasts.
+    """
+
+    def leads(self, problem: Tracking) -> int:
+        """How many rounds of forecasts `decide` needs, the coming one included."""
+        return 1
+
+    def check(self, problem: Tracking) -> None:
+        """Raise SettingError if the algorithm cannot take this form of problem."""
+
+    @abstractmethod
+    def init(self, problem: Tracking, start: Tensor) -> State:
+        """The state before round one; `start` (..., d) is the action before it."""
+
+    @abstractmethod
+    def decide(self, problem: Tracking, state: State, forecast: Tensor) -> tuple[Tensor, State]:
+        """The coming round's action (..., d), given `forecast` (..., leads, n)."""
+
+    def update(self, problem: Tracking, state: State, observed: Tensor) -> State:
+        """The state after seeing the round's true value, `observed` (..., n)."""
+        return state
+
+    def run(
+        self, problem: Tracking, state: State, forecasts: Tensor, observed: Tensor
+    ) -> tuple[Tensor, State]:
+        """The actions (..., T, d) for `forecasts` (..., T, leads, n) and `observed` (..., T, n)."""
+        actions = []
+        for t in range(observed.shape[-2]):
+            # Copies, so that an algorithm that works in place alters neither trace nor record.
+            action, state = self.decide(problem, state, forecasts[..., t, :, :].clone())
+            self._check_action(problem, action, observed)
+            actions.append(action.expand(*observed.shape[:-2], -1).clone())
+            state = self.update(problem, state, observed[..., t, :].clone())
+        return torch.stack(actions, -2), state
+
+    def _check_action(self, problem: Tracking, action: Tensor, observed: Tensor) -> None:
+        size = problem.action_size(observed.shape[-1])
+        if not isinstance(action, Tensor) or action.shape not in (
+            (size,),
+            (*observed.shape[:-2], size),
+        ):
+            shape = tuple(action.shape) if isinstance(action, Tensor) else type(action)
+            raise SettingError(
+                f"{type(self).__name__}.decide gave {shape}, but must give a tensor shaped like "
+                f"the start, here {(*observed.shape[:-2], size)}."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForecastOnly(Algorithm):
+    """An algorithm that reads only forecasts, and so can decide many rounds at once."""
+
+    @abstractmethod
+    def sweep(self, problem: Tracking, state: State, forecasts: Tensor) -> tuple[Tensor, State]:
+        """`run` without the observations."""
+
+    def decide(self, problem: Tracking, state: State, forecast: Tensor) -> tuple[Tensor, State]:
+        actions, state = self.sweep(problem, state, forecast.unsqueeze(-3))
+        return actions.squeeze(-2), state
+
+    def run(
+        self, problem: Tracking, state: State, forecasts: Tensor, observed: Tensor
+    ) -> tuple[Tensor, State]:
+        return self.sweep(problem, state, forecasts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LooksAhead(Algorithm):
+    """An algorithm with a window of forecasts."""
+
+    lookahead: int = hyper(8, valid=WINDOW, search=WINDOWS, doc=LOOKAHEAD_DOC)
+
+    def leads(self, problem: Tracking) -> int:
+        return self.lookahead
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cautious(Algorithm):
+    """An algorithm that may plan with a switching cost other than the true one."""
+
+    caution: float = hyper(
+        1.0,
+        valid=NON_NEGATIVE,
+        search=Log(0.05, 10.0),
+        doc="The switching cost used in planning, as a multiple of the true one.",
+    )
+
+
+def refuse(algorithm: Algorithm, form: str, remedy: str) -> SettingError:
+    """The error for a `form` of problem that `algorithm` cannot take."""
+    return SettingError(f"the algorithm {algorithm.kind!r} cannot take {form}. {remedy}.")

@@ -1,0 +1,133 @@
+"""Lazy capacity provisioning (Lin, Wierman, Andrew and Thereska, 2011)."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.hyper import hyper
+from oco_core.smoothed.algorithms.base import (
+    LOOKAHEAD_DOC,
+    WINDOW,
+    WINDOWS,
+    Cautious,
+    LooksAhead,
+    refuse,
+)
+from oco_core.smoothed.problem import Tracking
+from oco_core.smoothed.solvers.coordinates import coordinates
+from oco_core.smoothed.solvers.exact.chain import Chain
+from oco_core.smoothed.solvers.exact.clamps import hold
+from oco_core.smoothed.solvers.exact.history import first_past, pasts, slope_at
+
+_BLOCK = 4096  # rounds, summed over lanes, whose pasts are held at once
+_BITS = 52
+
+
+class LazyState(NamedTuple):
+    """The last action (..., d), and each coordinate's past as a polyline (..., d, 2, points)."""
+
+    action: Tensor
+    past: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lazy(Cautious, LooksAhead):
+    """Lazy capacity provisioning: move only as far as every optimum of the past and forecast must.
+
+    x_t = clamp(x_{t-1}, L_t, U_t). These are round t's optimal action, for the true values so
+    far and the forecasts from t on, if what follows the window is very low or very high.
+    """
+
+    kind: ClassVar[str] = "lazy"
+
+    lookahead: int = hyper(1, valid=WINDOW, search=WINDOWS, doc=LOOKAHEAD_DOC)
+
+    def check(self, problem: Tracking) -> None:
+        if problem.switching == "quadratic":
+            raise refuse(self, "quadratic switching", 'Use "mpc", "r-obd" or "rhgd"')
+        if not problem.separable:
+            raise refuse(self, "a K that couples coordinates", 'Use "mpc" or "afhc"')
+
+    def init(self, problem: Tracking, start: Tensor) -> LazyState:
+        lines = [first_past(chain, start[..., run]) for chain, run in self._chains(problem, start)]
+        return LazyState(start, torch.cat(lines, -3))
+
+    def decide(
+        self, problem: Tracking, state: LazyState, forecast: Tensor
+    ) -> tuple[Tensor, LazyState]:
+        targets, action = problem.least_squares(forecast).mT, state.action.clone()
+        for chain, run in self._chains(problem, action):
+            band = _band(chain, state.past[..., run, :, :], targets[..., run, :])
+            action[..., run].clamp_(*band)
+        return action, state._replace(action=action)
+
+    def update(self, problem: Tracking, state: LazyState, observed: Tensor) -> LazyState:
+        seen = problem.least_squares(observed)[..., None]
+        lines = [
+            pasts(chain, state.past[..., run, :, :], seen[..., run, :])[..., -1, :, :]
+            for chain, run in self._chains(problem, state.action)
+        ]
+        return state._replace(past=_joined(lines))
+
+    def run(
+        self, problem: Tracking, state: LazyState, forecasts: Tensor, observed: Tensor
+    ) -> tuple[Tensor, LazyState]:
+        targets = problem.least_squares(forecasts).movedim(-1, -3)
+        seen = problem.least_squares(observed).mT
+        actions, lasts = seen.new_empty(seen.shape), []
+        block = max(_BLOCK // state.action.numel(), 1)
+        for chain, run in self._chains(problem, state.action):
+            past, bands = state.past[..., run, :, :], []
+            blocks = targets[..., run, :, :].split(block, -2), seen[..., run, :].split(block, -1)
+            for ahead, behind in zip(*blocks, strict=True):
+                lines = pasts(chain, past, behind)
+                bands.append(_band(chain, lines[..., :-1, :, :], ahead))
+                past = lines[..., -1, :, :]
+            path = hold(state.action[..., run], torch.cat(bands, -1).movedim(-1, 1))
+            actions[..., run, :] = path.movedim(0, -1)
+            lasts.append(past)
+        return actions.mT, LazyState(actions[..., -1].clone(), _joined(lasts))
+
+    def _chains(self, problem: Tracking, like: Tensor) -> list[tuple[Chain, slice]]:
+        scalars = coordinates(problem.with_caution(self.caution), like.shape[-1])
+        return [(Chain.of(scalar), run) for scalar, run in scalars]
+
+
+def _joined(lines: list[Tensor]) -> Tensor:
+    """Join the coordinates' polylines, the shorter ones repeating their last point."""
+    points = torch.arange(max(part.shape[-1] for part in lines), device=lines[0].device)
+    return torch.cat([part[..., points.clamp(max=part.shape[-1] - 1)] for part in lines], -3)
+
+
+def _band(chain: Chain, past: Tensor, targets: Tensor) -> Tensor:
+    """(L, U) (2, ...) for `past` (..., 2, points) and `targets` (..., slots).
+
+    Each is where the slopes of the past and of the window cancel. Their sum rises with x, so the
+    bracket is narrowed to the last bit: by halves, or by many parts at once for a small batch.
+    """
+    shape = targets.shape[:-1]
+    lines = past.reshape(-1, *past.shape[-2:])
+    slots = targets.reshape(len(lines), -1).T.contiguous()
+    margin = float(chain.whole)  # in whole units a slope crosses zero beside its target
+    lowest = torch.minimum(slots.nan_to_num(torch.inf).amin(0), lines[:, 0, 0]) - margin
+    highest = torch.maximum(slots.nan_to_num(-torch.inf).amax(0), lines[:, 0, -1]) + margin
+    bits = max(10 - len(lines).bit_length(), 1)
+    cuts = torch.arange(1, 2**bits, dtype=slots.dtype, device=slots.device)[:, None]
+    beyond = slots.new_tensor([chain.down, -chain.up]).view(2, 1, 1)
+    gaps = slots.isnan().any(1).tolist()
+
+    low, width = lowest.expand(2, 1, -1), highest - lowest
+    for _ in range(-(-_BITS // bits)):
+        width = width / 2**bits
+        x = torch.addcmul(low, cuts, width)
+        slope = beyond.expand_as(x).clone()
+        for slot, gap in zip(slots.unbind()[::-1], gaps[::-1], strict=True):
+            own = chain.slope(x, slot)
+            slope.clamp_(-chain.up, chain.down).add_(own.nan_to_num_() if gap else own)
+        slope += slope_at(lines, x.flatten(0, 1).T.contiguous()).T.reshape(x.shape)
+        low = torch.addcmul(low, (slope < 0).sum(1, keepdim=True).to(x.dtype), width)
+    band = torch.stack([low[0, 0], low[1, 0] + width])
+    band = band.where(~slots[0].isnan(), band.new_tensor([[-torch.inf], [torch.inf]]))
+    return chain.restrict(band).view(2, *shape)

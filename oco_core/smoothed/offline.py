@@ -1,0 +1,138 @@
+"""What hindsight allows: the offline optimum and the best static action."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from oco_core.errors import SolverError
+from oco_core.smoothed.problem import Tracking
+from oco_core.smoothed.solvers.coordinates import coordinates
+from oco_core.smoothed.solvers.exact.chain import Chain
+from oco_core.smoothed.solvers.exact.sweep import swept_start
+from oco_core.smoothed.solvers.iterative.plans import certified_start
+from oco_core.smoothed.solvers.windows import plan_window
+
+_REWEIGHTINGS = 200
+_HALVINGS = 40
+
+
+def offline_optimum(problem: Tracking, signal: Tensor, start: Tensor | None = None) -> Tensor:
+    """The decisions (..., T, d) of least cost for `signal` (..., T, n) from `start` (..., d).
+
+    Without a `start` the first move is free, and the cost is a floor whatever came before.
+    """
+    free = start is None
+    signal, start = aligned(problem, signal, _typical(problem, signal) if start is None else start)
+    if free:
+        start = _by_coordinate(_best_start, problem, signal, start)
+    return plan_window(problem, signal, start, signal.shape[-2])
+
+
+def best_static(problem: Tracking, signal: Tensor, start: Tensor | None = None) -> Tensor:
+    """The cheapest decisions (..., T, d) that never change, with the move from `start`, if any."""
+    if start is None:
+        problem, start = problem.with_caution(0.0), _typical(problem, signal)
+    signal, start = aligned(problem, signal, start)
+    return _held(_by_coordinate(_static_actions, problem, signal, start), signal)
+
+
+def aligned(problem: Tracking, signal: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
+    """Check `signal` and `start`, and give them the same leading dimensions."""
+    problem.check_signal(signal)
+    problem.check_start(start, signal.shape[-1])
+    batch = torch.broadcast_shapes(signal.shape[:-2], start.shape[:-1])
+    return signal.expand(*batch, -1, -1), start.expand(*batch, -1)
+
+
+def _typical(problem: Tracking, signal: Tensor) -> Tensor:
+    problem.check_signal(signal)
+    return problem.default_start(signal.nanmean(-2).nan_to_num_())
+
+
+def _by_coordinate(
+    find: Callable[[Tracking, Tensor, Tensor], Tensor],
+    problem: Tracking,
+    signal: Tensor,
+    start: Tensor,
+) -> Tensor:
+    """The actions (..., d) that `find` gives for lanes of a scalar or a coupled problem."""
+    signals, starts = signal.reshape(-1, *signal.shape[-2:]), start.reshape(-1, start.shape[-1])
+    if not problem.separable:
+        return find(problem, signals, starts).reshape(start.shape)
+    targets, actions = problem.least_squares(signals), starts.new_empty(starts.shape)
+    for scalar, run in coordinates(problem, starts.shape[1]):
+        wanted = targets[..., run].mT.flatten(0, 1)[..., None]
+        actions[:, run] = find(scalar, wanted, starts[:, run].reshape(-1, 1)).view(len(starts), -1)
+    return actions.view(start.shape)
+
+
+def _best_start(problem: Tracking, signals: Tensor, guesses: Tensor) -> Tensor:
+    """The starts (lanes, d) from which the optimum costs least."""
+    if problem.separable and problem.switching == "absolute":
+        chain, origins = Chain.of(problem), guesses.floor()
+        lanes = (lane[~lane.isnan()] for lane in signals[..., 0] - origins)
+        firsts = [[swept_start(chain, lane) if len(lane) else 0.0] for lane in lanes]
+        return problem.project(origins + guesses.new_tensor(firsts))
+    starts = problem.project(certified_start(replace(problem, whole_units=False), signals, guesses))
+    return _descend(problem, signals, starts) if problem.whole_units else starts
+
+
+def _descend(problem: Tracking, signals: Tensor, starts: Tensor) -> Tensor:
+    """The optimum's cost is convex in a whole start, so step downhill until neither side gains."""
+
+    def least(begun: Tensor) -> Tensor:
+        return problem.cost(plan_window(problem, signals, begun, signals.shape[1]), signals, begun)
+
+    cost = least(starts)
+    for step in (1, -1):
+        while (gains := (lower := least(moved := problem.project(starts + step))) < cost).any():
+            starts, cost = moved.where(gains[:, None], starts), lower.minimum(cost)
+    return starts
+
+
+def _static_actions(problem: Tracking, signals: Tensor, starts: Tensor) -> Tensor:
+    """The best constant actions, (lanes, d)."""
+    if problem.whole_units:  # a convex cost of one whole number is least beside its real minimum
+        below = _static_actions(replace(problem, whole_units=False), signals, starts).floor()
+        costs = [problem.cost(_held(x, signals), signals, starts) for x in (below, below + 1)]
+        return problem.project(below + (costs[1] < costs[0])[:, None])
+    if problem.over_weight == problem.under_weight and not signals.isnan().any():
+        mean = signals.mean(1, keepdim=True)
+        return plan_window(problem.with_caution(1 / signals.shape[1]), mean, starts, 1)[:, 0]
+    lanes = zip(signals, starts, strict=True)
+    return torch.stack([_reweighted(problem, y[~y.sum(1).isnan()], x) for y, x in lanes])
+
+
+def _reweighted(problem: Tracking, signal: Tensor, start: Tensor) -> Tensor:
+    """Newton's method: fix each miss's weight by its sign, and solve the one round that leaves."""
+    if not len(signal):
+        return start
+    misses = signal - problem.supply(start)
+    matrix = problem.supply(torch.eye(len(start), dtype=start.dtype, device=start.device)).T
+    action, cost = start, math.inf
+    for _ in range(_REWEIGHTINGS):
+        over = problem.supply(action) > signal
+        weights = torch.where(over, start.new_tensor(problem.over_weight), problem.under_weight)
+        root = weights.sum(0).sqrt()
+        single = replace(problem, K=matrix * root[:, None], over_weight=1.0, under_weight=1.0)
+        mean = problem.supply(start) * root + (weights * misses).sum(0) / root
+        proposal = plan_window(single, mean[None], start, 1)[0]
+        if torch.equal(problem.supply(proposal) > signal, over):
+            return proposal
+        for _ in range(_HALVINGS):
+            if (lower := float(problem.cost(_held(proposal, signal), signal, start))) < cost:
+                break
+            proposal = (proposal + action) / 2
+        else:
+            return action  # not even a tiny step descends: this is the minimum, to rounding
+        action, cost = proposal, lower
+    raise SolverError(
+        "the best static action did not settle. Bring over_weight and under_weight closer together."
+    )
+
+
+def _held(action: Tensor, signal: Tensor) -> Tensor:
+    return action.unsqueeze(-2).expand(*signal.shape[:-1], -1)

@@ -1,0 +1,288 @@
+"""The tracking problem: follow a signal, and pay for every move."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oco_core.errors import SettingError
+from oco_core.limits import MAX_DIMENSIONS, MAX_LANES, MAX_ROUNDS, require_at_most
+
+Matrix = tuple[tuple[float, ...], ...]
+Bound = float | tuple[float, ...] | None
+
+MAX_CONDITION = 1e5
+"""Of K with its columns scaled to length one. Beyond it float64 cannot certify a plan."""
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """Choose actions x_t (d,) so that K x_t follows a signal y_t (n,), at the least sum of
+
+        hitting cost    sum_i weight_i (K x_t - y_t)_i^2 / 2
+        switching cost  sum_j price_j |x_t - x_{t-1}|_j,  or price_j (x_t - x_{t-1})_j^2 / 2
+
+    A problem holds only what is known before round one. Lists, arrays and tensors given for its
+    fields are stored as tuples of floats.
+
+    Attributes:
+        switching_cost: The price of a move; of a move up, if `switching_cost_down` is given.
+        K: (n, d), of full column rank. The identity, of the signal's size, if left out.
+        switching_cost_down: The price of a move down.
+        switching: Whether moves cost their "absolute" size, or are "quadratic".
+        over_weight: The weight where K x is above y.
+        under_weight: The weight where K x is below y.
+        lower: The least action: one number, or one for each coordinate.
+        upper: The greatest action, likewise.
+        whole_units: Whether actions must be whole numbers.
+    """
+
+    switching_cost: float
+    K: Matrix | None = None
+    switching_cost_down: float | None = field(default=None, kw_only=True)
+    switching: Literal["absolute", "quadratic"] = field(default="absolute", kw_only=True)
+    over_weight: float = field(default=1.0, kw_only=True)
+    under_weight: float = field(default=1.0, kw_only=True)
+    lower: Bound = field(default=None, kw_only=True)
+    upper: Bound = field(default=None, kw_only=True)
+    whole_units: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name, (ranks, wanted, valid) in _NUMBERS.items():
+            if getattr(self, name) is not None or name in _REQUIRED:
+                object.__setattr__(
+                    self, name, _stored(name, getattr(self, name), ranks, wanted, valid)
+                )
+        if self.switching not in ("absolute", "quadratic"):
+            raise SettingError(
+                f'switching is {self.switching!r}, but must be "absolute" or "quadratic".'
+            )
+        if self.K is not None:
+            _check_rank(np.array(self.K))
+        self._check_bounds(self.action_size(0))
+        if self.whole_units and not self.separable:
+            raise SettingError(
+                "whole_units needs coordinates that do not interact, but K couples them, which "
+                "makes each plan an integer programme. Use a diagonal K, or drop whole_units."
+            )
+
+    @property
+    def up(self) -> float:
+        """The price of a move up."""
+        return self.switching_cost
+
+    @property
+    def down(self) -> float:
+        """The price of a move down."""
+        return self.up if self.switching_cost_down is None else self.switching_cost_down
+
+    @cached_property
+    def one_to_one(self) -> bool:
+        """Whether each coordinate of the action serves its own entry of the signal."""
+        if self.K is None:
+            return True
+        used = np.array(self.K) != 0
+        return bool((used.sum(0) == 1).all() and (used.sum(1) <= 1).all())
+
+    @cached_property
+    def separable(self) -> bool:
+        """Whether the cost is a sum of one problem for each coordinate."""
+        if self.one_to_one or self.over_weight != self.under_weight:
+            return self.one_to_one
+        columns = np.array(self.K) / np.linalg.norm(np.array(self.K), axis=0)
+        return np.allclose(columns.T @ columns, np.eye(columns.shape[1]), rtol=0, atol=1e-13)
+
+    @cached_property
+    def curvature(self) -> tuple[float, float]:
+        """The least and greatest eigenvalue that the hitting cost's Hessian can have."""
+        values = np.linalg.svd(np.array(self.K or [[1.0]]), compute_uv=False) ** 2
+        light, heavy = sorted((self.over_weight, self.under_weight))
+        return float(values[-1] * light), float(values[0] * heavy)
+
+    def action_size(self, entries: int) -> int:
+        """d, for a signal of n = `entries`."""
+        return entries if self.K is None else len(self.K[0])
+
+    def with_caution(self, caution: float) -> Self:
+        """The same problem with its switching costs multiplied by `caution`."""
+        return self if caution == 1 else _with_caution(self, caution)  # type: ignore[return-value]
+
+    def supply(self, actions: Tensor) -> Tensor:
+        """K x: (..., d) -> (..., n)."""
+        return actions if self.K is None else actions @ _maps(self.K, actions.device)[0]
+
+    def least_squares(self, signal: Tensor) -> Tensor:
+        """K+ y: (..., n) -> (..., d), NaN for a coordinate that the signal says nothing about."""
+        if self.K is None:
+            return signal
+        supplying, inverse = _maps(self.K, signal.device)
+        if not self.one_to_one:
+            return signal @ inverse
+        return signal[..., supplying.abs().argmax(1)] / supplying.sum(1)
+
+    def bounds(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """The least and greatest action (d,), for actions like `like` (..., d)."""
+        lower = like.new_tensor(-math.inf if self.lower is None else self.lower)
+        upper = like.new_tensor(math.inf if self.upper is None else self.upper)
+        if self.whole_units:
+            lower, upper = lower.ceil(), upper.floor()
+        return lower.expand(like.shape[-1]), upper.expand(like.shape[-1])
+
+    def project(self, actions: Tensor) -> Tensor:
+        """The nearest allowed actions (..., d)."""
+        if self.whole_units:
+            actions = (actions + 0.5).floor()
+        if self.lower is None and self.upper is None:
+            return actions
+        return actions.clamp(*self.bounds(actions))
+
+    def default_start(self, observed: Tensor) -> Tensor:
+        """An allowed action (..., d) that tracks `observed` (..., n)."""
+        return self.project(self.least_squares(observed))
+
+    def misses(self, actions: Tensor, signal: Tensor) -> Tensor:
+        """K x - y, and zero where it is not charged.
+
+        A missing entry of y is not charged. Unless K is one to one, nor is the rest of its round.
+        """
+        missing = signal.isnan()
+        if not self.one_to_one:
+            missing = missing.any(-1, keepdim=True)
+        return (self.supply(actions) - signal).masked_fill_(missing, 0.0)
+
+    def hitting_gradient(self, actions: Tensor, signal: Tensor) -> Tensor:
+        """The gradient (..., d) of a round's hitting cost."""
+        pressure = weighted(self.misses(actions, signal), self.over_weight, self.under_weight)
+        return pressure if self.K is None else pressure @ _maps(self.K, actions.device)[0].T
+
+    def round_costs(
+        self, decisions: Tensor, signal: Tensor, start: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Hitting and switching costs (..., T) of `decisions` (..., T, d) from `start` (..., d)."""
+        misses = self.misses(decisions, signal)
+        hitting = (weighted(misses, self.over_weight, self.under_weight) * misses).sum(-1) / 2
+        decisions, start = torch.broadcast_tensors(decisions, start[..., None, :])
+        moves = decisions.diff(dim=-2, prepend=start[..., :1, :])
+        priced = weighted(moves, self.up, self.down)
+        switching = priced.abs_() if self.switching == "absolute" else priced * moves / 2
+        return hitting, switching.sum(-1).expand_as(hitting)
+
+    def cost(self, decisions: Tensor, signal: Tensor, start: Tensor) -> Tensor:
+        """The total (...) of `round_costs`."""
+        hitting, switching = self.round_costs(decisions, signal, start)
+        return (hitting + switching).sum(-1)
+
+    def check_signal(self, signal: Tensor) -> None:
+        """Refuse a `signal` (..., T, n) that does not fit this problem."""
+        if signal.dtype != torch.float64 or signal.dim() < 2 or not signal.numel():
+            raise SettingError(
+                f"the signal is {signal.dtype} of shape {tuple(signal.shape)}, but must be "
+                "torch.float64 of shape (..., rounds, n), and not empty. A scalar has n = 1."
+            )
+        rounds, entries = signal.shape[-2:]
+        if self.K is not None and len(self.K) != entries:
+            raise SettingError(
+                f"K has {len(self.K)} rows, but the signal has {entries} columns. Give K a row "
+                "for each column of the signal."
+            )
+        require_at_most("rounds", rounds, MAX_ROUNDS, "Use a shorter or coarser signal")
+        require_at_most("columns", entries, MAX_DIMENSIONS, "Merge or drop some")
+        require_at_most("lanes", signal.shape[:-2].numel(), MAX_LANES, "Run them in groups")
+        self._check_bounds(self.action_size(entries))
+        if signal.isinf().any():
+            raise SettingError("the signal has an infinite value. Mark a missing one with NaN.")
+
+    def check_start(self, start: Tensor, entries: int) -> None:
+        """Refuse a `start` (..., d) that is not an allowed action, for a signal of `entries`."""
+        if start.dtype != torch.float64 or start.shape[-1:] != (self.action_size(entries),):
+            raise SettingError(
+                f"the initial action is {start.dtype} of shape {tuple(start.shape)}, but must be "
+                f"torch.float64 with {self.action_size(entries)} entries, one for each column of K."
+            )
+        refused = ~(start.isfinite() & (self.project(start) == start))
+        if refused.any():
+            raise SettingError(
+                f"the initial action holds {start[refused][0].item():g}, but must be finite, "
+                "between lower and upper, and whole under whole_units. Give one that is."
+            )
+
+    def _check_bounds(self, size: int) -> None:
+        """A `size` of zero is not known yet."""
+        for name, bound in (("lower", self.lower), ("upper", self.upper)):
+            if isinstance(bound, tuple) and len(bound) != (size := size or len(bound)):
+                raise SettingError(
+                    f"{name} has {len(bound)} entries, but the action has {size}. Give one "
+                    "number, or one for each coordinate."
+                )
+        lower, upper = self.bounds(torch.empty(size or 1, dtype=torch.float64))
+        if ((lower > upper) | (lower == math.inf) | (upper == -math.inf)).any():
+            raise SettingError(
+                f"no {'whole ' * self.whole_units}action lies between lower = {self.lower} and "
+                f"upper = {self.upper}. Lower the first or raise the second."
+            )
+
+
+def weighted(values: Tensor, positive: float, negative: float) -> Tensor:
+    """`values` times a weight that depends on their sign."""
+    result = values * negative
+    return result if positive == negative else result.add_(values.relu(), alpha=positive - negative)
+
+
+_COST = ({0}, "a finite number, zero or more", lambda v: np.isfinite(v) & (v >= 0))
+_WEIGHT = ({0}, "a finite number above zero", lambda v: np.isfinite(v) & (v > 0))
+_BOUND = ({0, 1}, "a number or a list of numbers", lambda v: ~np.isnan(v))
+_NUMBERS = {
+    "switching_cost": _COST,
+    "switching_cost_down": _COST,
+    "over_weight": _WEIGHT,
+    "under_weight": _WEIGHT,
+    "lower": _BOUND,
+    "upper": _BOUND,
+    "K": ({2}, "a list of rows of finite numbers, all of one length", np.isfinite),
+}
+_REQUIRED = {"switching_cost", "over_weight", "under_weight"}
+
+
+def _stored(name: str, given: Any, ranks: set[int], wanted: str, valid: Any) -> Any:
+    """`given` as a float or nested tuples of them."""
+    refusal = f"{name} is {given!r:.80}, but must be {wanted}."
+    try:
+        array = np.array(given.tolist() if isinstance(given, Tensor) else given, dtype=float)
+    except (TypeError, ValueError):
+        raise SettingError(refusal) from None
+    if array.ndim not in ranks or not array.size or not valid(array).all():
+        raise SettingError(refusal)
+    if array.ndim == 2:
+        return tuple(map(tuple, array.tolist()))
+    return tuple(array.tolist()) if array.ndim else array.item()
+
+
+def _check_rank(matrix: np.ndarray) -> None:
+    lengths = np.linalg.norm(matrix, axis=0)
+    scaled = matrix / np.where(lengths > 0, lengths, 1)
+    rank = np.linalg.matrix_rank(scaled, rtol=1 / MAX_CONDITION)
+    if rank < matrix.shape[1]:
+        raise SettingError(
+            f"K does not have full column rank: it has {matrix.shape[1]} columns but rank {rank} "
+            f"(to within {1 / MAX_CONDITION:g}), so the signal does not settle the action. Remove "
+            "the columns that are zero or are combinations of others."
+        )
+
+
+@lru_cache(maxsize=16)
+def _with_caution(problem: Tracking, caution: float) -> Tracking:
+    return replace(
+        problem, switching_cost=problem.up * caution, switching_cost_down=problem.down * caution
+    )
+
+
+@lru_cache(maxsize=16)
+def _maps(matrix: Matrix, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The transposes of K (d, n) and of its pseudo-inverse (n, d)."""
+    transposed = torch.tensor(matrix, dtype=torch.float64, device=device).T
+    lengths = transposed.norm(dim=1)
+    return transposed, torch.linalg.pinv(transposed / lengths[:, None]) / lengths

@@ -1,0 +1,89 @@
+"""Run a predictor and an algorithm over a signal."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.errors import SettingError, SolverError
+from oco_core.predictors.base import Predictor
+from oco_core.predictors.outside import Outside, future
+from oco_core.smoothed.algorithms.base import Algorithm
+from oco_core.smoothed.offline import aligned
+from oco_core.smoothed.problem import Tracking
+
+CHUNK_FORECASTS = 1 << 20
+"""About how many forecast values are held at once, whatever the length of the signal."""
+
+
+class Rollout(NamedTuple):
+    """The decisions (..., T, d), and the states that are ready for round T + 1."""
+
+    decisions: Tensor
+    algorithm_state: Any
+    predictor_state: Any
+
+
+def simulate(
+    problem: Tracking,
+    algorithm: Algorithm,
+    predictor: Predictor,
+    signal: Tensor,
+    start: Tensor,
+    outside: Outside | None = None,
+) -> Rollout:
+    """Control `signal` (..., T, n) from the action `start` (..., d). Lanes are independent.
+
+    `outside` gives the forecasts that a predictor such as `supplied` works on. Raises
+    SolverError if the forecasts or decisions diverge, or a plan cannot be certified.
+    """
+    signal, start = aligned(problem, signal, start)
+    algorithm.check(problem)
+    source = _source(predictor, signal, outside)
+    rounds, leads = signal.shape[-2], algorithm.leads(problem)
+    each_round = signal.numel() // rounds * leads
+    chunk = math.ceil(rounds / math.ceil(rounds / max(CHUNK_FORECASTS // each_round, 1)))
+
+    decisions = signal.new_empty(*signal.shape[:-1], start.shape[-1])
+    acting, predicting = algorithm.init(problem, start), predictor.init(problem.supply(start))
+    for first in range(0, rounds, chunk):
+        stop = min(first + chunk, rounds)
+        observed = signal[..., first:stop, :]
+        given = None if source is None else source(first, stop, leads)
+        forecasts, predicting = predictor.run(predicting, observed, leads, given)
+        _check_forecasts(predictor, forecasts)
+        forecasts = forecasts.expand(*observed.shape[:-1], *forecasts.shape[-2:])
+        decisions[..., first:stop, :], acting = algorithm.run(problem, acting, forecasts, observed)
+    _check_decisions(problem, algorithm, decisions)
+    return Rollout(decisions, acting, predicting)
+
+
+def _source(predictor: Predictor, signal: Tensor, outside: Outside | None) -> Outside | None:
+    if predictor.outside == "supplied" and outside is None:
+        raise SettingError(
+            f"the predictor {type(predictor).__name__} works on outside forecasts, but none were "
+            "given. Pass them as `outside`, or choose a predictor that learns from the signal."
+        )
+    return {"none": None, "future": future(signal), "supplied": outside}[predictor.outside]
+
+
+def _check_forecasts(predictor: Predictor, forecasts: Tensor) -> None:
+    """Only outside forecasts can run out, so elsewhere a NaN is a fault and must not be planned on."""
+    total = forecasts.sum() if predictor.outside == "none" else forecasts.nansum()
+    if not total.isfinite():
+        raise SolverError(
+            f"the forecasts of {predictor} diverged: they are not finite. Choose a stabler setting."
+        )
+
+
+def _check_decisions(problem: Tracking, algorithm: Algorithm, decisions: Tensor) -> None:
+    if not decisions.sum().isfinite():
+        raise SolverError(
+            f"the decisions of {algorithm} diverged: they are not finite. Choose a smaller step."
+        )
+    if not torch.equal(problem.project(decisions), decisions):
+        raise SolverError(
+            f"{algorithm} chose an action outside the bounds, or not in whole units. Have its "
+            "`decide` return problem.project(action)."
+        )

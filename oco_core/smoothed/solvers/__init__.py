@@ -1,0 +1,1 @@
+"""Window solvers: exact where coordinates are separate, certified elsewhere."""

@@ -1,0 +1,34 @@
+"""Sequences of clamps. Two clamps in a row are one clamp, so these take log depth.
+
+A band is a pair (low, high) in the first dimension; the sequence is the second.
+"""
+
+import torch
+from torch import Tensor
+
+
+def _merge_pairs(bands: Tensor) -> Tensor:
+    return torch.clamp(bands[:, :-1:2], bands[:1, 1::2], bands[1:, 1::2])
+
+
+def compose(bands: Tensor) -> Tensor:
+    """The one band that acts as all of `bands` in order: (2, steps, ...) -> (2, ...)."""
+    while (steps := bands.shape[1]) > 1:
+        merged = _merge_pairs(bands)
+        if steps % 2:
+            merged[:, -1].clamp_(bands[0, -1], bands[1, -1])
+        bands = merged
+    return bands[:, 0]
+
+
+def hold(start: Tensor, bands: Tensor) -> Tensor:
+    """x_t = clamp(x_{t-1}, band t), from `start` (...): (2, steps, ...) -> (steps, ...)."""
+    low, high = bands
+    steps = len(low)
+    if steps == 1:
+        return torch.clamp(start, low, high)
+    path = torch.empty_like(low)
+    path[1::2] = hold(start, _merge_pairs(bands))
+    torch.clamp(start, low[0], high[0], out=path[0])
+    torch.clamp(path[1:-1:2], low[2::2], high[2::2], out=path[2::2])
+    return path

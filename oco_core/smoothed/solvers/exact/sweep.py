@@ -1,0 +1,84 @@
+"""Hold bands of one window by dynamic programming, in time linear in its length.
+
+The slope of the cost-to-go is piecewise linear, and flat outside the hold band. It is kept as
+a queue of knots (position, change of curvature). Each slot drops the knots that fall outside
+its band and adds the band's two ends, so a knot is visited once. This is Johnson's method for
+the fused lasso. It runs on plain floats, where it beats tensors on few windows or long ones.
+"""
+
+from array import array
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oco_core.smoothed.solvers.exact.chain import Chain
+
+Knots = deque[tuple[float, float]]
+
+
+def swept_bands(chain: Chain, targets: Tensor) -> Tensor:
+    """The bands (2, slots, windows) of `targets` (slots, windows), which hold no NaN."""
+    lows, highs = array("d"), array("d")
+    for window in targets.T.cpu():
+        _sweep(chain, window, lows, highs)
+    bands = np.array([np.frombuffer(lows), np.frombuffer(highs)]).reshape(2, -1, len(targets))
+    return torch.from_numpy(bands).to(targets.device).flip(2).mT
+
+
+def swept_start(chain: Chain, targets: Tensor) -> float:
+    """The first action of the optimum for `targets` (slots,) if x is free and so is its first move."""
+    knots = _sweep(chain, targets.cpu(), array("d"), array("d"))
+    (x, curvature), slope = knots.popleft(), -chain.up
+    for position, change in knots:
+        reached = slope + curvature * (position - x)
+        if reached >= 0:
+            return x - slope / curvature
+        x, slope, curvature = position, reached, curvature + change
+    return x
+
+
+def _sweep(chain: Chain, window: Tensor, lows: "array[float]", highs: "array[float]") -> Knots:
+    """Append the window's bands, last slot first, and give the knots of its first slot."""
+    knots: Knots = deque()
+    targets: Iterable[float] = window.numpy()[::-1].data
+    if not chain.even:
+        targets = _adding_kinks(chain, knots, targets, chain.kinks(window).numpy()[:, ::-1])
+    over, under = chain.over, chain.under
+    # Nothing follows the last slot, so its band is wider than its target by the price of a move.
+    below, above = chain.up / under, chain.down / over
+    for target in targets:
+        low, rising = target - below, under
+        while knots and knots[0][0] <= low:
+            position, change = knots.popleft()
+            low = position + (low - position) * rising / (rising + change)
+            rising += change
+        high, falling = target + above, over
+        while knots and knots[-1][0] >= high:
+            position, change = knots.pop()
+            high = position + (high - position) * falling / (falling - change)
+            falling -= change
+        knots.appendleft((low, rising))
+        knots.append((high, -falling))
+        lows.append(low)
+        highs.append(high)
+        below = above = 0.0
+    return knots
+
+
+def _adding_kinks(
+    chain: Chain, knots: Knots, targets: Iterable[float], kinks: np.ndarray
+) -> Iterator[float]:
+    """Yield each target after putting the kinks of its hitting cost among the knots."""
+    change = (chain.over - chain.under) / len(kinks)
+    for target, *positions in zip(targets, *(row.data for row in kinks), strict=True):
+        for position in positions:
+            at = bisect_left(knots, (position,))
+            if at < len(knots) and knots[at][0] == position:
+                knots[at] = (position, knots[at][1] + change)
+            else:
+                knots.insert(at, (position, change))
+        yield target

@@ -1,0 +1,1 @@
+"""The certified solver for coupled coordinates and for quadratic switching."""

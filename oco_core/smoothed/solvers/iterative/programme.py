@@ -1,0 +1,156 @@
+"""Every problem form as one saddle-point programme over a window.
+
+    min over x, max over low <= p <= high of
+        sum_t |K x_t - y_t|^2 / 2 + <stiffness, dx_t^2> / 2 + <p_t, u_t> - <give, p_t^2> / 2
+    where u_t = on_action x_t + on_move dx_t - offset_t
+
+Each row of u is one non-smooth term with its price p: the size of a move, a bound, or the extra
+weight on one side of an unequal cost. Actions are measured from the window's start, in units
+that give K columns of length one and the targets a size of one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.smoothed.problem import Tracking
+from oco_core.smoothed.solvers.iterative.tridiagonal import factor
+
+TOLERANCE = 1e-11
+_ROUNDING = 1e-14
+
+
+class Rows(NamedTuple):
+    """The non-smooth terms of one slot. offset_t = on_target y_t + bound - on_start x_0."""
+
+    on_action: Tensor  # (m, d)
+    on_move: Tensor  # (m, d)
+    on_target: Tensor  # (m, n)
+    on_start: Tensor  # (m, d)
+    bound: Tensor  # (m,), as are the rest
+    low: Tensor
+    high: Tensor
+    give: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Programme:
+    """What all the windows of a problem share."""
+
+    units: Tensor  # (d,) the lengths of K's columns
+    matrix: Tensor  # (n, d) K in those units
+    hessian: Tensor  # (d, d)
+    stiffness: Tensor  # (d,)
+    rows: Rows
+
+
+@lru_cache(maxsize=16)
+def programme_of(problem: Tracking, size: int, device: torch.device) -> Programme:
+    """The programme of `problem` with actions of `size` coordinates."""
+    eye = torch.eye(size, dtype=torch.float64, device=device)
+    matrix = problem.supply(eye).T
+    units = matrix.norm(dim=0)
+    matrix = matrix / units
+    weight = min(problem.over_weight, problem.under_weight)
+    up, down = problem.up / weight, problem.down / weight
+    quadratic = problem.switching == "quadratic"
+
+    def rows(count: int, **given: Tensor | float) -> Rows:
+        widths = {"on_action": size, "on_move": size, "on_start": size, "on_target": len(matrix)}
+        given.setdefault("high", torch.inf)
+        shapes = {name: (count, widths[name]) if name in widths else count for name in Rows._fields}
+        return Rows(*(eye.new_zeros(shape) + given.get(name, 0) for name, shape in shapes.items()))
+
+    groups = [rows(0)]
+    if not quadratic and up + down > 0:
+        groups.append(rows(size, on_move=eye, low=-down / units, high=up / units))
+    if quadratic and up != down:
+        sign = 1 if up > down else -1
+        groups.append(rows(size, on_move=sign * eye, give=units.square() / abs(up - down)))
+    if extra := (problem.over_weight - problem.under_weight) / weight:
+        side = torch.eye(len(matrix), dtype=eye.dtype, device=device) * (1 if extra > 0 else -1)
+        groups.append(rows(len(side), on_action=side @ matrix, on_target=side, give=1 / abs(extra)))
+    for sign, bound in zip((-1, 1), problem.bounds(units), strict=True):
+        finite = bound.isfinite()
+        picked, limit = sign * eye[finite], sign * (bound * units)[finite]
+        groups.append(rows(len(picked), on_action=picked, on_start=picked, bound=limit))
+    stiffness = quadratic * min(up, down) / units.square()
+    joined = Rows(*map(torch.cat, zip(*groups, strict=True)))
+    return Programme(units, matrix, matrix.T @ matrix, stiffness, joined)
+
+
+class Windows(NamedTuple):
+    """A batch of windows of one programme. Actions are (batch, slots, d), prices (..., m)."""
+
+    programme: Programme
+    pull: Tensor  # (batch, slots, d) K'y
+    link: Tensor  # (batch, slots, 1) multiplies the move into each slot
+    offset: Tensor  # (batch, slots, m)
+    low: Tensor  # (batch, 1, m)
+    high: Tensor  # (batch, 1, m)
+
+    def select(self, chosen: Tensor) -> "Windows":
+        """Some of the windows."""
+        return Windows(self.programme, *(part[chosen] for part in self[1:]))
+
+    def moves(self, x: Tensor) -> Tensor:
+        """dx, weighted by the links."""
+        moves = x.clone()
+        moves[:, 1:] -= x[:, :-1]
+        return moves.mul_(self.link)
+
+    def terms(self, x: Tensor) -> Tensor:
+        """u without its offset, which is linear in x."""
+        rows = self.programme.rows
+        return (x @ rows.on_action.T).add_(self.moves(x) @ rows.on_move.T)
+
+    def force(self, prices: Tensor, tension: Tensor | None = None) -> Tensor:
+        """The gradient in x of <prices, u> + <tension, dx>."""
+        rows = self.programme.rows
+        along = prices @ rows.on_move
+        along = (along if tension is None else along.add_(tension)).mul_(self.link)
+        force = (prices @ rows.on_action).add_(along)
+        force[:, :-1] -= along[:, 1:]
+        return force
+
+    def gradients(self, x: Tensor, prices: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradients of the saddle function in x and in the prices."""
+        programme = self.programme
+        force = self.force(prices, self.moves(x).mul_(programme.stiffness))
+        excess = self.terms(x).sub_(self.offset).addcmul_(programme.rows.give, prices, value=-1)
+        return force.add_(x @ programme.hessian).sub_(self.pull), excess
+
+    def newton(self, firmness: Tensor) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
+        """Steps in (x, prices) that cancel given gradients, where dp = firmness * (du + excess)."""
+        programme, rows = self.programme, self.programme.rows
+        springs = (firmness @ rows.on_move.square() + programme.stiffness) * self.link.square()
+        outer = (rows.on_action[:, :, None] * rows.on_action[:, None]).flatten(1)
+        diagonal = (firmness @ outer).unflatten(-1, programme.hessian.shape) + programme.hessian
+        diagonal.diagonal(0, -2, -1).add_(springs)[:, :-1] += springs[:, 1:]
+        solve = factor(diagonal, torch.diag_embed(-springs[:, 1:]))
+
+        def step(gradient: Tensor, excess: Tensor) -> tuple[Tensor, Tensor]:
+            dx = solve(self.force(firmness * excess).add_(gradient).neg_()[..., None])[..., 0]
+            return dx, self.terms(dx).add_(excess).mul_(firmness)
+
+        return step
+
+    def certified(self, x: Tensor, prices: Tensor, gradient: Tensor, excess: Tensor) -> Tensor:
+        """Which points (batch,) meet the optimality conditions.
+
+        Such a point is the exact optimum of a window whose data differ from this one's by about
+        TOLERANCE of their size; and as the cost is strongly convex, it is near this one's.
+        """
+        reach = _largest(x)
+        allowed = TOLERANCE * (1 + reach)
+        noise = _ROUNDING * (_largest(prices) + self.programme.stiffness.max() * reach)
+        unmet = excess.clamp(self.low - prices, self.high - prices)
+        return (_largest(gradient) <= allowed + noise) & (_largest(unmet) <= allowed)
+
+
+def _largest(values: Tensor) -> Tensor:
+    return values.abs().amax((1, 2)) if values.numel() else values.new_zeros(len(values))

@@ -1,0 +1,84 @@
+"""Solve windows by guessing which prices sit at their limits, then solving exactly for the rest.
+
+Cheap guesses come first, and only the windows that they fail to certify go on to dearer ones.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from oco_core.errors import SolverError
+from oco_core.smoothed.solvers.iterative import splitting
+from oco_core.smoothed.solvers.iterative.interior import interior
+from oco_core.smoothed.solvers.iterative.programme import Windows
+
+Guess = Callable[[Windows], tuple[Tensor, Tensor]]
+
+# Each guess, how often its set of binding limits may be corrected, the softness of a free price
+# (see `_polish`), and the refinements that remove that softness.
+_QUICK: list[tuple[Guess, int, float, int]] = [
+    (partial(splitting.split, iterations=40), 4, 1e-9, 2),
+    (partial(splitting.split, iterations=400), 3, 1e-9, 3),
+]
+_SURE: list[tuple[Guess, int, float, int]] = [
+    (partial(interior, gap=1e-11), 4, 1e-10, 3),
+    (partial(interior, gap=1e-17), 8, 1e-12, 8),
+    (partial(interior, gap=1e-24), 8, 1e-13, 16),
+]
+
+
+def solve(windows: Windows) -> Tensor:
+    """The certified optimum (batch, slots, d) of each window."""
+    _, slots, size = windows.pull.shape
+    count = windows.offset.shape[-1]
+    short = slots * max(size, count) <= splitting.LARGEST
+    plans = torch.empty_like(windows.pull)
+    left = torch.arange(len(plans), device=plans.device)
+    stages = _QUICK * short + _SURE if count else [(_at_rest, 2, 1.0, 2)]
+    if short and not windows.low.any() and not windows.high.isfinite().any():
+        stages = [(_unpriced, 1, 1.0, 0), *stages]
+    for guess, corrections, softness, refinements in stages:
+        x, trial = guess(windows)
+        for _ in range(corrections):
+            x, trial, certified = _polish(windows, x, trial, softness, refinements)
+            plans[left] = x
+            open_ = (~certified).nonzero()[:, 0]
+            if not len(open_):
+                return plans
+            windows, left, x, trial = windows.select(open_), left[open_], x[open_], trial[open_]
+    raise SolverError(
+        f"the optimum of {len(left)} of {len(plans)} windows of {slots} rounds could not be "
+        "certified. This happens when K's columns are nearly parallel or the costs differ by "
+        "many powers of ten; drop a column, or bring the costs closer together."
+    )
+
+
+def _at_rest(windows: Windows) -> tuple[Tensor, Tensor]:
+    return torch.zeros_like(windows.pull), torch.zeros_like(windows.offset)
+
+
+def _unpriced(windows: Windows) -> tuple[Tensor, Tensor]:
+    return splitting.free_plans(windows), torch.zeros_like(windows.offset)
+
+
+def _polish(
+    windows: Windows, x: Tensor, trial: Tensor, softness: float, refinements: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Pin the prices whose `trial` is past a limit and solve for the others.
+
+    A free price makes its row an equation. Holding it by a very firm spring instead keeps the
+    system block-tridiagonal, and solvable when rows repeat each other (holding at a bound).
+    Gives the plans, the next trial prices and which plans are certified.
+    """
+    prices = trial.clamp(windows.low, windows.high)
+    gradient, excess = windows.gradients(x, prices)
+    if refinements:
+        free = (windows.low < trial) & (trial < windows.high)
+        newton = windows.newton(free / (windows.programme.rows.give + softness))
+        for _ in range(refinements):
+            dx, dp = newton(gradient, excess)
+            x, prices = x + dx, prices + dp
+            gradient, excess = windows.gradients(x, prices)
+    return x, prices + excess, windows.certified(x, prices, gradient, excess)
