@@ -1,0 +1,63 @@
+"""Checking a covariance matrix, and taking its root."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oco_core.errors import SettingError
+
+ROUNDING = 1e-9
+
+
+def as_matrix(name: str, given: Any) -> Tensor:
+    """A number or a list of rows as a finite float64 matrix."""
+    try:
+        matrix = torch.as_tensor(given, dtype=torch.float64)
+    except (TypeError, ValueError):
+        raise SettingError(f"{name} must be a matrix: rows of numbers, of one length.") from None
+    if matrix.dim() > 2 or not matrix.numel() or not matrix.isfinite().all():
+        raise SettingError(f"{name} must be a matrix of finite numbers, with at least one row.")
+    return torch.atleast_2d(matrix)
+
+
+def as_covariance(name: str, given: Any) -> Tensor:
+    """`given` as a covariance, or a refusal that says why it is none."""
+    matrix = as_matrix(name, given)
+    rows, columns = matrix.shape
+    if rows != columns:
+        raise SettingError(f"{name} is {rows} by {columns}, but a covariance must be square.")
+    # Judged as correlations, so that a large coordinate cannot hide a fault in a small one.
+    scaled = _correlations(matrix)[0]
+    if (scaled - scaled.mT).abs().max() > ROUNDING:
+        raise SettingError(f"{name} is not symmetric. Make entry (i, j) equal to entry (j, i).")
+    silent = matrix.diagonal() == 0
+    if torch.linalg.eigvalsh(scaled)[0] < -ROUNDING or matrix[silent].any():
+        raise SettingError(
+            f"{name} is not positive semidefinite: it has the eigenvalue "
+            f"{float(torch.linalg.eigvalsh(matrix)[0]):.3g}, and no variance can be negative. "
+            "Raise its diagonal, or weaken the entries off it."
+        )
+    return (matrix + matrix.mT) / 2
+
+
+def root(covariance: Tensor) -> Tensor:
+    """A matrix R with R R' = covariance, which may be singular."""
+    scaled, deviations = _correlations(covariance)
+    values, vectors = torch.linalg.eigh(scaled)
+    # The symmetric root is unique, so a seed gives the same draws with any linear algebra library.
+    symmetric: Tensor = vectors * values.clamp(min=0).sqrt() @ vectors.mT
+    return deviations.unsqueeze(-1) * symmetric
+
+
+def inverse(covariance: Tensor) -> Tensor:
+    """An inverse on the directions that vary, whatever the units of each coordinate."""
+    scaled, deviations = _correlations(covariance)
+    inverted: Tensor = torch.linalg.pinv(scaled, rtol=ROUNDING, hermitian=True)
+    return inverted / deviations.outer(deviations)
+
+
+def _correlations(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    deviations = matrix.diagonal().abs().sqrt()
+    deviations = deviations.masked_fill(deviations == 0, 1.0)
+    return matrix / deviations.outer(deviations), deviations

@@ -1,0 +1,132 @@
+"""A model of forecast errors (Chen et al. 2015), which also generates signals."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oco_core.errors import SettingError
+from oco_core.limits import MAX_LANES, MAX_VALUES, require_at_most
+from oco_core.noise.covariances import as_covariance, root
+from oco_core.noise.responses import Response
+from oco_core.noise.scenarios import Jitter, Scenarios
+from oco_core.noise.shocks import Shocks
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseModel:
+    """y_t = y_{t|tau} + sum over tau < s <= t of f(t - s) e(s), with independent shocks e.
+
+    y_{t|tau} is the forecast of round t made after round tau, and f is `response`.
+
+    covariance: (n, n), of e.
+    jitter: a number or (n,), the deviation of a fresh normal error in every single forecast.
+    bias: a number, (n,) or (leads, n), the mean of forecast less truth.
+    leads: how many leads are forecast; None for all.
+    """
+
+    response: Response
+    covariance: Tensor
+    shocks: Shocks = field(default_factory=Shocks)
+    jitter: Tensor | float = 0.0
+    bias: Tensor | float = 0.0
+    leads: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "covariance", as_covariance("covariance", self.covariance))
+        if self.response.size not in (1, self.size):
+            raise SettingError(
+                f"the response has {self.response.size} coordinates and the covariance has "
+                f"{self.size}. Give both the size of the signal."
+            )
+        if self.leads is not None and self.leads < 1:
+            raise SettingError(f"leads = {self.leads} leaves no forecast. Give at least 1.")
+        if not (self._jitter >= 0).all():
+            raise SettingError("jitter is a standard deviation, so it must be 0 or more.")
+        if len(self._bias) not in (1, self.leads):
+            raise SettingError("a bias by lead needs one row for each of `leads`.")
+
+    @property
+    def size(self) -> int:
+        """How many coordinates the signal has."""
+        return len(self.covariance)
+
+    @property
+    def efficient(self) -> bool:
+        """Whether the forecasts are the best there can be, as the theory's bounds assume."""
+        return not (self._jitter.any() or self._bias.any())
+
+    def error_covariances(self, leads: int) -> Tensor:
+        """(leads, n, n): at lead j, the sum over i <= j of f(i) Re f(i)', plus the jitter's."""
+        f = self.response.values(leads).to(self.covariance)
+        terms = f.square() * self.covariance if f.shape[-1] == 1 else f @ self.covariance @ f.mT
+        return terms.cumsum(0) + self._jitter.square().diag()
+
+    def draw(self, base: Tensor, scenarios: int, seed: int, stream: int = 0) -> Scenarios:
+        """Signals around `base` (T, n), which is y_{t|0}, with their forecasts.
+
+        Different streams of one seed are independent. No global generator is touched.
+        """
+        remedy = "Use fewer scenarios or rounds"
+        require_at_most("scenarios", scenarios, MAX_LANES, remedy)
+        require_at_most("values in the scenarios", scenarios * base.numel(), MAX_VALUES, remedy)
+        entropy = (seed % 2**64, stream)
+        units = self.shocks.draw(
+            np.random.default_rng([*entropy, 0]), (scenarios, *self._shape(base))
+        )
+        shocks = torch.from_numpy(units).to(base) @ root(self.covariance).to(base).mT
+        return self.realise(base, shocks, entropy)
+
+    def realise(self, base: Tensor, shocks: Tensor, entropy: tuple[int, ...] = (0, 0)) -> Scenarios:
+        """The scenarios that the given `shocks` (S, T, n) make; `entropy` seeds the jitter."""
+        rounds, _ = self._shape(base)
+        f = self.response.values(rounds).to(base)
+        jitter = Jitter(self._jitter.to(base), entropy, len(shocks)) if self._jitter.any() else None
+        return Scenarios(
+            signal=base + _convolve(f, shocks),
+            shocks=shocks,
+            response=f[: self.leads].clone(),
+            bias=self._bias.to(base),
+            jitter=jitter,
+        )
+
+    def _shape(self, base: Tensor) -> tuple[int, int]:
+        if base.dim() != 2 or base.shape[1] != self.size or not len(base):
+            raise SettingError(
+                f"the base signal has shape {tuple(base.shape)}, but this noise needs "
+                f"(rounds, {self.size})."
+            )
+        return len(base), self.size
+
+    @property
+    def _jitter(self) -> Tensor:
+        return self._by_coordinate("jitter", self.jitter)[0]
+
+    @property
+    def _bias(self) -> Tensor:
+        return self._by_coordinate("bias", self.bias)
+
+    def _by_coordinate(self, name: str, value: Tensor | float) -> Tensor:
+        like = self.covariance
+        rows = torch.atleast_2d(torch.as_tensor(value, dtype=like.dtype, device=like.device))
+        if rows.shape[-1] not in (1, self.size):
+            raise SettingError(f"{name} has {rows.shape[-1]} values for {self.size} coordinates.")
+        return rows.expand(-1, self.size)
+
+
+def _convolve(f: Tensor, shocks: Tensor) -> Tensor:
+    """The sum over s <= t of f(t - s) e(s), for f (T, k, k) and e (S, T, n)."""
+    rounds = len(f)
+    size = 2 ** (2 * rounds - 1).bit_length()
+    spectrum = torch.fft.rfft(f, size, dim=0)
+    parts = []
+    # A few scenarios at a time: the transforms take several times the memory of the result.
+    for some in shocks.split(max(1, 2**20 // shocks[0].numel())):
+        driven = torch.fft.rfft(some, size, dim=-2)
+        if f.shape[-1] == 1:
+            driven *= spectrum[..., 0]
+        else:
+            driven = torch.einsum("wab,swb->swa", spectrum, driven)
+        parts.append(torch.fft.irfft(driven, size, dim=-2)[:, :rounds].clone())
+    return torch.cat(parts)

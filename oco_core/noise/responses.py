@@ -1,0 +1,181 @@
+"""The response f: how much of a shock is still in the signal i rounds later, with f(0) = I."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.errors import SettingError
+from oco_core.limits import MAX_DIMENSIONS, MAX_VALUES, require_at_most
+from oco_core.noise.covariances import as_covariance, as_matrix, inverse
+
+# Rounding splits a repeated unit root by about eps^(1 / multiplicity); this allows two of them.
+UNIT_ROOT_TOLERANCE = 1e-7
+DOUBLINGS = 26  # The filter is run for more rounds than any signal may have.
+
+
+class Tail(NamedTuple):
+    """The endless sequence output @ transition^i @ gain."""
+
+    output: Tensor  # (k, r)
+    transition: Tensor  # (r, r)
+    gain: Tensor  # (r, k)
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """The values `head` (L, k, k), followed by `tail`, or else by zeros.
+
+    With k = 1 it acts alike on each coordinate of a signal of any size.
+    """
+
+    head: Tensor
+    tail: Tail | None = None
+
+    @property
+    def size(self) -> int:
+        """The k of its k by k values."""
+        return self.head.shape[-1]
+
+    def values(self, count: int) -> Tensor:
+        """f(0), ..., f(count - 1), of shape (count, k, k)."""
+        remedy = "Use fewer rounds or coordinates"
+        require_at_most("entries of the response", count * self.size**2, MAX_VALUES, remedy)
+        rest = count - len(self.head)
+        if self.tail is None or rest <= 0:
+            return torch.nn.functional.pad(self.head, (0, 0, 0, 0, 0, rest))
+        # Two tables of about sqrt(count) powers each give all the others by one product.
+        stride = 2 ** (rest.bit_length() // 2)
+        outputs, leap = _powers(self.tail.output, self.tail.transition, stride)
+        gains, _ = _powers(self.tail.gain.mT, leap.mT, -(-rest // stride))
+        tail = torch.einsum("iar,jbr->jiab", outputs, gains).flatten(0, 1)
+        return torch.cat([self.head, tail[:rest]])
+
+
+def independent() -> Response:
+    """Shocks that last one round: f(i) = 0 after f(0)."""
+    return finite_range(1)
+
+
+def finite_range(rounds: int) -> Response:
+    """Shocks that last `rounds` rounds at full size, and then vanish."""
+    if rounds < 1:
+        raise SettingError(f"a shock cannot last {rounds} rounds. Give a range of at least 1.")
+    return Response(torch.ones(rounds, 1, 1, dtype=torch.float64))
+
+
+def listed(values: Sequence[Any] | Tensor) -> Response:
+    """f(0), f(1), ... as numbers or as square matrices; zero after the last."""
+    matrices = [as_matrix("each value of the response", value) for value in values]
+    if not matrices or any(one.shape != (len(matrices[0]),) * 2 for one in matrices):
+        raise SettingError("the response must list numbers, or square matrices of one size.")
+    if not torch.equal(matrices[0], _identity(matrices[0])):
+        raise SettingError(
+            "the response must begin with f(0) = 1 (for matrices, the identity), since a shock is "
+            "the error of the forecast made one round before. Set its size by the covariance."
+        )
+    return Response(torch.stack(matrices))
+
+
+def arma(ar: Sequence[float] = (), ma: Sequence[float] = ()) -> Response:
+    """f(i) = ma_i + sum_j ar_j f(i - j), as behind a Wiener filter. ar = [1] is a random walk."""
+    order = max(len(ar), len(ma), 1)
+    require_at_most("ar or ma coefficients", order, MAX_DIMENSIONS, "List the response instead")
+    rows = [[*ar, *[0.0] * (order - len(ar))], [*ma, *[0.0] * (order - len(ma))]]
+    feedback, feed = as_matrix("ar and ma", rows).unsqueeze(-1)
+    tail = companion(feedback, feedback + feed)
+    _require_stable(f"the filter ar = {list(ar)}", tail.transition)
+    return from_tail(tail)
+
+
+def companion(feedback: Tensor, gain: Tensor) -> Tail:
+    """The tail of a recursion whose (k, k) weights, latest lag first, are stacked as (p k, k)."""
+    states, size = feedback.shape
+    identity = torch.eye(states, dtype=feedback.dtype, device=feedback.device)
+    return Tail(identity[:size], torch.cat([feedback, identity[:, : states - size]], 1), gain)
+
+
+def from_tail(tail: Tail) -> Response:
+    """f(0) = I, and then `tail`."""
+    return Response(_identity(tail.output).unsqueeze(0), tail)
+
+
+def state_space(
+    transition: Any, output: Any, state_covariance: Any, covariance: Any
+) -> tuple[Response, Tensor]:
+    """The response and shock covariance of the steady Kalman filter of
+
+        x_{t+1} = Z x_t + w_t,  y_t = C x_t + v_t
+
+    with Z = `transition`, C = `output`, var w = `state_covariance` and var v = `covariance`.
+    With P the steady variance of the predicted state: Re = C P C' + var v, f(i) = C Z^i P C' / Re.
+    """
+    move, read = as_matrix("transition", transition), as_matrix("output", output)
+    drift = as_covariance("state_covariance", state_covariance)
+    noise = as_covariance("covariance", covariance)
+    n, states = read.shape
+    for name, matrix, size in (
+        ("transition", move, states),
+        ("state_covariance", drift, states),
+        ("covariance", noise, n),
+    ):
+        if matrix.shape != (size, size):
+            raise SettingError(
+                f"{name} is {len(matrix)} by {matrix.shape[1]}, but must be {size} by {size}, "
+                f"since output reads {n} coordinate(s) from {states} state(s)."
+            )
+    _require_stable("the transition", move)
+    variance = _steady_variance(move, read, drift, noise)
+    shocks = read @ variance @ read.mT + noise
+    gain = move @ variance @ read.mT @ inverse(shocks)
+    return from_tail(Tail(read, move, gain)), (shocks + shocks.mT) / 2
+
+
+def spectral_radius(transition: Tensor) -> float:
+    """The factor by which a shock grows in a round, in the long run."""
+    return float(torch.linalg.eigvals(transition).abs().max())
+
+
+def _require_stable(what: str, transition: Tensor) -> None:
+    radius = spectral_radius(transition)
+    if radius > 1 + UNIT_ROOT_TOLERANCE:
+        raise SettingError(
+            f"{what} is unstable: a shock would grow by a factor of {radius:.7g} every round. "
+            "Make the coefficients smaller; a factor of 1, as in a random walk, is allowed."
+        )
+
+
+def _steady_variance(move: Tensor, read: Tensor, drift: Tensor, noise: Tensor) -> Tensor:
+    """Solve the Riccati equation by doubling: step k stands for 2^k rounds of the filter."""
+    # The doubling runs on the filtered variance. Its observation noise then includes the state's
+    # step, and so can be inverted even where the signal is seen exactly.
+    precision = inverse(read @ drift @ read.mT + noise + 1e-12 * _reach(move, read, drift))
+    gain = drift @ read.mT @ precision
+    leap, variance = move - gain @ read @ move, drift - gain @ read @ drift
+    information = (read @ move).mT @ precision @ read @ move
+    for _ in range(DOUBLINGS):
+        damped = torch.linalg.inv(_identity(move) + variance @ information)
+        variance = variance + leap @ damped @ variance @ leap.mT
+        information = information + leap.mT @ information @ damped @ leap
+        leap = leap @ damped @ leap
+    return move @ variance @ move.mT + drift
+
+
+def _reach(move: Tensor, read: Tensor, drift: Tensor) -> Tensor:
+    """The variance that the state's steps give the signal within as many rounds as states."""
+    outputs, _ = _powers(read, move, len(move))
+    return (outputs @ drift @ outputs.mT).sum(0)
+
+
+def _powers(rows: Tensor, matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """rows @ matrix^i for i below the first power of two from `count` on, and that next power."""
+    table = rows.unsqueeze(0)
+    while len(table) < count:
+        table, matrix = torch.cat([table, table @ matrix]), matrix @ matrix
+    return table, matrix
+
+
+def _identity(like: Tensor) -> Tensor:
+    return torch.eye(len(like), dtype=like.dtype, device=like.device)

@@ -1,0 +1,71 @@
+"""Drawn signals, and the forecasts that go with them."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Jitter(NamedTuple):
+    """Fresh errors in every forecast. They are too many to keep, and are drawn again on demand."""
+
+    deviation: Tensor  # (n,)
+    entropy: tuple[int, ...]
+    scenarios: int
+
+    def at(self, lead: int, start: int, stop: int) -> Tensor:
+        """The errors (S, n, stop - start) at one lead: the same however they are asked for."""
+        shape = (stop - start, self.scenarios, len(self.deviation))
+        bits = np.random.PCG64([*self.entropy, 1 + lead]).advance(start * shape[1] * shape[2])
+        # One uniform value for each error, so that a round's place in the stream is known.
+        uniform = torch.from_numpy(np.random.Generator(bits).random(shape)).to(self.deviation)
+        normal = (2 * uniform - 1 + 2.0**-53).erfinv_()
+        return (normal * (2**0.5 * self.deviation)).permute(1, 2, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Scenarios:
+    """S signals of T rounds under one noise model."""
+
+    signal: Tensor  # (S, T, n)
+    shocks: Tensor  # (S, T, n)
+    response: Tensor  # (leads, k, k) as far as there are forecasts
+    bias: Tensor  # (1 or leads, n)
+    jitter: Jitter | None
+
+    def outside(self, start: int, stop: int, leads: int) -> Tensor:
+        """The forecasts (S, stop - start, leads, n) made before each of these rounds.
+
+        They are the truth less the shocks still to come, and run out (NaN) at the last round.
+        """
+        count, total, n = self.signal.shape
+        forecasts = self.signal.new_full((count, n, leads, stop - start), torch.nan)
+        shocks = self.shocks[:, start : stop + leads].mT.contiguous()
+        expected = self.signal[:, start : stop + leads].mT.clone(
+            memory_format=torch.contiguous_format
+        )
+        for lead, f in enumerate(self.response[: min(leads, total - start)]):
+            # `expected` holds, by target, the forecast at this lead; each step unlearns one shock.
+            targets = expected[..., lead:]
+            unknown = shocks[..., : targets.shape[-1]]
+            targets -= f * unknown if len(f) == 1 else f @ unknown
+            rounds = min(stop, total - lead) - start
+            row = targets[..., :rounds] + self.bias[min(lead, len(self.bias) - 1), :, None]
+            if self.jitter is not None:
+                row += self.jitter.at(lead, start, start + rounds)[:count]
+            forecasts[..., lead, :rounds] = row
+        return forecasts.transpose(-1, -3)
+
+    def first(self, count: int) -> "Scenarios":
+        """The first few scenarios, unchanged."""
+        return replace(self, signal=self.signal[:count], shocks=self.shocks[:count])
+
+    def to(self, device: torch.device | str) -> "Scenarios":
+        """The same scenarios on `device`."""
+        jitter = self.jitter and self.jitter._replace(deviation=self.jitter.deviation.to(device))
+        signal, shocks, response, bias = (
+            tensor.to(device) for tensor in (self.signal, self.shocks, self.response, self.bias)
+        )
+        return Scenarios(signal, shocks, response, bias, jitter)
