@@ -1,0 +1,65 @@
+"""What a live round means in each family of problems."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oco_core import constrained, smoothed
+from oco_core.errors import SolverError
+from oco_core.kinds import Kinds
+
+
+class Smoothed:
+    """Tracking: the algorithm plans on a window of forecasts."""
+
+    name = "smoothed"
+    algorithms: Kinds[Any] = smoothed.ALGORITHMS
+
+    def __init__(self, problem: smoothed.Tracking, algorithm: smoothed.Algorithm) -> None:
+        algorithm.check(problem)
+        self.problem, self.algorithm = problem, algorithm
+        self.leads = algorithm.leads(problem)
+        self.inputs = None if problem.K is None else len(problem.K)
+
+    def first_state(self, inputs: int) -> Any:
+        size = inputs if self.problem.K is None else len(self.problem.K[0])
+        start = self.problem.project(torch.zeros(size, dtype=torch.float64))
+        return self.algorithm.init(self.problem, start)
+
+    def decide(self, state: Any, forecast: Tensor) -> tuple[Tensor, Any]:
+        action, state = self.algorithm.decide(self.problem, state, forecast)
+        allowed = self.problem.project(action)
+        if allowed is not action and not torch.equal(allowed, action):
+            raise SolverError(f"{self.algorithm} chose {action.tolist()}, which is not allowed.")
+        return action, state
+
+    def update(self, state: Any, action: Tensor, observed: Tensor) -> Any:
+        return self.algorithm.update(self.problem, state, observed)
+
+
+class Constrained:
+    """Long-term constraints: the forecast of the coming round is the algorithm's hint."""
+
+    name = "constrained"
+    algorithms: Kinds[Any] = constrained.ALGORITHMS
+    leads = 1
+
+    def __init__(self, setting: constrained.Setting, algorithm: constrained.Algorithm) -> None:
+        algorithm.check(setting)
+        self.problem, self.algorithm = setting, algorithm
+        self.inputs = len(setting.blank)
+
+    def first_state(self, inputs: int) -> Any:
+        return self.algorithm.init(self.problem, self.problem.domain.middle.clone())
+
+    def decide(self, state: Any, forecast: Tensor) -> tuple[Tensor, Any]:
+        return self.algorithm.decide(self.problem, state, self.problem.filled(forecast[0]))
+
+    def update(self, state: Any, action: Tensor, observed: Tensor) -> Any:
+        feedback = constrained.Feedback(self.problem, action, observed)
+        return self.algorithm.update(self.problem, state, feedback)
+
+
+def family_of(problem: Any) -> type[Smoothed | Constrained]:
+    return Smoothed if isinstance(problem, smoothed.Tracking) else Constrained

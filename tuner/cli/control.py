@@ -1,0 +1,30 @@
+"""`tuner control`: run a saved controller."""
+
+import contextlib
+import sys
+import warnings
+from argparse import ArgumentParser, Namespace
+from io import BufferedIOBase
+from pathlib import Path
+from typing import cast
+
+from tuner.notes import say
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("controller", type=Path, help="a saved controller, as JSON")
+    parser.add_argument(
+        "--state",
+        type=Path,
+        help="the file to save to, and to go on from if it exists (default: the controller's own)",
+    )
+
+
+def run(args: Namespace) -> None:
+    from tuner.oco.control import control
+
+    lines, decisions = cast(BufferedIOBase, sys.stdin.buffer), sys.stdout
+    # What a user's class prints must not pass for a decision.
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        control(args.controller, args.state or args.controller, lines, decisions, as_json=args.json)

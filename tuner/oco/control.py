@@ -1,0 +1,109 @@
+"""Running a saved controller on a stream of lines."""
+
+import json
+import re
+from collections.abc import Iterator
+from io import BufferedIOBase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import oco_core
+from oco_core import OcoError
+from tuner.errors import InputError
+from tuner.notes import say
+from tuner.oco.traces.cells import MARKER
+
+if TYPE_CHECKING:
+    from oco_core import Controller
+
+MAX_LINE_BYTES = 50_000_000
+_BATCH_BYTES = 4_096
+
+
+def control(
+    path: Path, state: Path, lines: BufferedIOBase, decisions: TextIO, *, as_json: bool
+) -> None:
+    """Answer each line with a decision, which is written only once `state` holds it.
+
+    A line that cannot be used leaves the controller as it was, and is answered with the standing
+    decision, so that whoever waits for an answer gets one.
+    """
+    from filelock import FileLock, Timeout
+
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such file. `tuner run` prints where it saved one.")
+    try:
+        lock = FileLock(f"{state.resolve()}.lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{state}: another `tuner control` is using it. Stop that one.") from None
+    except OSError as error:
+        raise InputError(f"{state}: cannot be written ({error}). Set --state.") from error
+    read = refused = 0
+    with lock:
+        controller = _load(path, state)
+        say(f"Round {controller.rounds + 1}: the decision is {_answer(controller, False)}")
+        for batch in _batches(lines):
+            answers = []
+            for line in batch:
+                read += 1
+                try:
+                    _obey(controller, line.decode("utf-8-sig").strip())
+                except (OcoError, ValueError, RecursionError) as error:
+                    say(f"line {read}: {str(error).rstrip('.')}. The decision stands.")
+                    refused += 1
+                answers.append(_answer(controller, as_json))
+            controller.save(state)
+            print(*answers, sep="\n", file=decisions, flush=True)
+    if refused:
+        raise InputError(f"{refused} of {read} lines could not be used. {state} holds the rest.")
+
+
+def _load(path: Path, state: Path) -> "Controller":
+    try:
+        return oco_core.Controller.load(state if state.exists() else path)
+    except OcoError as error:
+        raise InputError(str(error)) from error
+
+
+def _batches(stream: BufferedIOBase) -> Iterator[list[bytes]]:
+    """The lines that have arrived, without waiting for more: a backlog needs only one save."""
+    pending = bytearray()
+    while block := stream.read1(_BATCH_BYTES):
+        pending += block
+        if b"\n" in block:
+            *lines, rest = bytes(pending).split(b"\n")
+            pending[:] = rest
+            yield lines
+        elif len(pending) > MAX_LINE_BYTES:
+            raise InputError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes.")
+    if pending:
+        yield [bytes(pending)]
+
+
+def _obey(controller: "Controller", line: str) -> None:
+    if not line.startswith("{"):
+        controller.step(json.loads(line) if line.startswith("[") else _numbers(line))
+        return
+    message = json.loads(line)
+    if not message or message.keys() - {"observation", "forecast"}:
+        raise ValueError(f'it has the keys {list(message)}; use "observation" and "forecast"')
+    if "observation" in message:
+        controller.step(**message)
+    else:
+        controller.revise(message["forecast"])
+
+
+def _numbers(line: str) -> Any:
+    cells = [cell.strip('"') for cell in re.split(r" *[,;\t] *| +", line)]
+    try:
+        numbers = [None if MARKER.fullmatch(cell) else float(cell) for cell in cells]
+    except ValueError:
+        raise ValueError(f"{line[:60]!r} is not a number, or several with commas between") from None
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _answer(controller: "Controller", as_json: bool) -> str:
+    decision = controller.decision
+    if as_json:
+        return json.dumps({"round": controller.rounds + 1, "decision": decision})
+    return ",".join(map(repr, decision)) if isinstance(decision, list) else repr(decision)
