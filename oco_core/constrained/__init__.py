@@ -4,6 +4,7 @@ from oco_core.constrained.algorithms.base import Algorithm, Unhinted
 from oco_core.constrained.comparator import Static, best_static, violation_prices
 from oco_core.constrained.constraints import Constraints
 from oco_core.constrained.domains import Ball, Box, Domain, Simplex
+from oco_core.constrained.hindsight import best_each_round
 from oco_core.constrained.losses import LinearLoss, LogWealthLoss, Loss, QuadraticLoss
 from oco_core.constrained.setting import Feedback, Setting
 from oco_core.constrained.simulation import Rollout, Tally, over_time, simulate
@@ -29,6 +30,7 @@ __all__ = [
     "Static",
     "Tally",
     "Unhinted",
+    "best_each_round",
     "best_static",
     "over_time",
     "simulate",

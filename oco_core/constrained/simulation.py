@@ -1,17 +1,20 @@
 """Running an algorithm over a signal, and counting what it cost and violated."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from oco_core.constrained.algorithms.base import Algorithm, State
+from oco_core.constrained.hints import Hints
 from oco_core.constrained.setting import Feedback, Setting
 from oco_core.errors import SettingError
 from oco_core.limits import MAX_LANES, require_at_most
 from oco_core.predictors import Outside, Predictor
 
 CHUNK_ROUNDS = 256
+CHUNK_VALUES = 1 << 20  # lanes times rounds times the observation's width
 
 
 class Tally(NamedTuple):
@@ -58,7 +61,7 @@ class Rollout(NamedTuple):
 def simulate(
     setting: Setting,
     algorithm: Algorithm,
-    predictor: Predictor,
+    predictor: Predictor | Sequence[Predictor],
     signal: Tensor,
     start: Tensor | None = None,
     outside: Outside | None = None,
@@ -68,9 +71,11 @@ def simulate(
 ) -> Rollout:
     """Play every round of `signal` (..., T, n) from `start` (..., p), by default the centre.
 
-    The lanes are the broadcast of both batches; stacked settings take the first. The first
-    `warm_up` rounds are played but not scored. Without `keep`, memory does not grow with T.
-    A lane that diverges, or whose inner step cannot be certified, turns NaN by itself.
+    The lanes are the broadcast of both batches. Stacked settings take its first dimension, and so
+    does a list of predictors, which may be of any kinds. `outside` holds supplied hints. The
+    first `warm_up` rounds are played but not scored. Without `keep`, memory does not grow with T.
+
+    A lane turns NaN by itself if it diverges, leaves the domain or has an uncertified inner step.
     """
     start = setting.domain.middle if start is None else start
     _check(setting, signal, start, warm_up)
@@ -78,23 +83,19 @@ def simulate(
     batch = torch.broadcast_shapes(signal.shape[:-2], start.shape[:-1])
     require_at_most("lanes", batch.numel(), MAX_LANES, "Run fewer settings or scenarios at once")
     state = algorithm.init(setting, start.expand(*batch, -1).clone())
-    belief = predictor.init(setting.blank.expand(*batch, -1))
-    kept, tallies = [start.new_empty(*batch, 0, setting.size)], list[Tally]()
-    for first in range(0, signal.shape[-2], CHUNK_ROUNDS):
-        observed = signal[..., first : first + CHUNK_ROUNDS, :]
-        given = None if outside is None else outside(first, first + observed.shape[-2], 1)
-        hints, belief = predictor.run(belief, observed, 1, given)
-        actions, state = _play(
-            setting, algorithm, state, setting.filled(hints[..., 0, :]), observed
-        )
+    hints = Hints(setting, predictor, signal, outside, batch)
+    kept, tally = [start.new_empty(*batch, 0, setting.size)], None
+    rounds = max(1, min(CHUNK_ROUNDS, CHUNK_VALUES // (batch.numel() * signal.shape[-1])))
+    for first in range(0, signal.shape[-2], rounds):
+        observed = signal[..., first : first + rounds, :]
+        actions, state = _play(setting, algorithm, state, hints.next(observed), observed)
         if keep:
             kept.append(actions)
-        if (skipped := max(warm_up - first, 0)) < observed.shape[-2]:
-            tally = Tally.of(
-                over_time(setting, actions[..., skipped:, :], observed[..., skipped:, :])
-            )
-            tallies = [tallies[0].plus(tally) if tallies else tally]
-    return Rollout(torch.cat(kept, -2), state, belief, tallies[0])
+        if (skip := max(warm_up - first, 0)) < observed.shape[-2]:
+            part = Tally.of(over_time(setting, actions[..., skip:, :], observed[..., skip:, :]))
+            tally = part if tally is None else tally.plus(part)
+    assert tally is not None  # some round is scored
+    return Rollout(torch.cat(kept, -2), state, hints.state, tally)
 
 
 def over_time(setting: Setting, decisions: Tensor, signal: Tensor) -> Feedback:
@@ -114,7 +115,9 @@ def _play(
             action, state = algorithm.decide(setting, state, hint)
             state = algorithm.update(setting, state, Feedback(setting, action, observation))
             actions.append(action)
-    return torch.stack(actions, -2), state
+    played = torch.stack(torch.broadcast_tensors(*actions), -2)
+    astray = (setting.domain.project(played) - played).norm(dim=-1, keepdim=True)
+    return torch.where(astray <= 1e-9 * setting.domain.reach, played, torch.nan), state
 
 
 def _check(setting: Setting, signal: Tensor, start: Tensor, warm_up: int) -> None:

@@ -12,6 +12,7 @@ from oco_core.constrained.constraints import Constraints
 from oco_core.constrained.prox.problem import Point, Problem, point
 
 MAX_TABULATED = 7  # variables plus rows; the cases number up to 3 to this power
+MAX_TESTS = 1 << 22
 
 
 class Cases:
@@ -47,6 +48,10 @@ class Cases:
         kept = solvable & ~hopeless.any(-1)
         self._answers = torch.cat([x, multipliers], 1)[kept]  # (cases, p + m, inputs)
         self._faults = faults[kept].permute(2, 1, 0).flatten(1)  # (inputs, faults x cases)
+
+    def suits(self, problem: Problem) -> bool:
+        """Whether the lanes are few enough that testing every case is the cheaper way."""
+        return len(problem.target) * self._faults.shape[1] <= MAX_TESTS
 
     def solve(self, problem: Problem) -> Point:
         """Each lane's answer in the case whose conditions it comes nearest to meeting."""

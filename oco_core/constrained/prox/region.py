@@ -12,6 +12,7 @@ from oco_core.constrained.prox.problem import ROUNDING, Point, Problem, certifie
 
 NEWTON_STEPS = 16  # about what the interior-point method costs
 HARD = 1e12  # a weight, relative to the distances involved, at which a penalty is a constraint
+FAR = 1e5  # a farther target, relative to the box, earns no more allowance for rounding
 SAME = 1e-14  # normalised rows this close are one row
 
 
@@ -29,6 +30,7 @@ class Region:
         self._cut = cut is not None
         self._size = (self._upper - self._lower).amax(-1, keepdim=True) / 2
         self._reach = torch.maximum(-self._lower, self._upper).norm(dim=-1, keepdim=True)
+        self._far = FAR * self._reach
         rows = constraints if cut is None else _joined(constraints, cut)
         self._rows, norms = _normalised(rows, self._reach.max())
         self._norms = norms[..., : constraints.count]
@@ -37,7 +39,7 @@ class Region:
             own = self._to_high[..., -1] - self._to_low[..., -1]
             self._to_low[..., -1], self._to_high[..., -1] = -own, own
         small = rows.b.ndim == 1 and rows.Q is None and sum(rows.A.shape) <= MAX_TABULATED
-        self._cases = Cases(self._rows, self._lower, self._upper) if lasting and small else None
+        self.cases = Cases(self._rows, self._lower, self._upper) if lasting and small else None
 
     def cold(self, like: Tensor) -> Tensor:
         """The multipliers to pass to a first solve, for points shaped like `like`."""
@@ -81,11 +83,11 @@ class Region:
             shared(self._lower),
             shared(self._upper),
             shared(self._size),
-            lanes(ROUNDING * scale),
+            lanes(ROUNDING * scale.minimum(self._far)),
         )
         barred = torch.zeros_like(problem.low, dtype=torch.bool)
-        if self._cases is not None:
-            at = self._cases.solve(problem)
+        if self.cases is not None and self.cases.suits(problem):
+            at = self.cases.solve(problem)
         else:
             guess = point(problem, lanes(near), lanes(multipliers).clamp(problem.low, problem.high))
             at, barred = newton_step(problem, guess, barred)
@@ -101,7 +103,7 @@ def _finish(problem: Problem, at: Point, barred: Tensor, steps: int) -> tuple[Te
         return at.x, at.multipliers
     x = at.x
     if steps == NEWTON_STEPS:
-        lost = ~(problem.rounding + problem.high.sum(-1, keepdim=True)).isfinite()
+        lost = ~torch.cat([problem.target, problem.high], -1).isfinite().all(-1, keepdim=True)
         x, done = x.masked_fill(lost, torch.nan), done | lost[:, 0]
     lanes = (~done).nonzero()[:, 0]
     if not len(lanes):

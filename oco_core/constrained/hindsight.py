@@ -1,0 +1,47 @@
+"""The cheapest feasible action of each round, which no feasible sequence can beat."""
+
+import torch
+from torch import Tensor
+
+from oco_core.constrained.setting import Feedback, Setting
+from oco_core.errors import SolverError
+
+GAP = 1e-7  # in each round, relative to the diameter times the largest gradient
+MAX_STEPS = 2_000
+CHUNK_ROUNDS = 2_048
+
+
+def best_each_round(setting: Setting, signal: Tensor) -> Tensor:
+    """The least cost of each round of `signal` (..., T, n), shape (..., T)."""
+    rounds = signal.flatten(0, -2).split(CHUNK_ROUNDS)
+    return torch.cat([_minimise(setting, part) for part in rounds]).view(signal.shape[:-1])
+
+
+def _minimise(setting: Setting, observed: Tensor) -> Tensor:
+    """Projected gradient descent on all rounds at once, each with a step of its own.
+
+    A step s is taken if the gradient changes by at most 1 / (2 s) along it. The new point is then
+    within |move| D / s of the least cost. A linear cost passes at any step, and needs just one.
+    """
+    x = setting.domain.middle.expand(len(observed), -1)
+    seen = Feedback(setting, x, observed)
+    steepest = max(setting.gradient_bound, float(seen.loss_gradient.norm(dim=-1).max()))
+    step = torch.full_like(x[:, :1], setting.diameter / steepest / GAP)
+    costs, open_rounds = torch.empty_like(x[:, 0]), torch.arange(len(x), device=x.device)
+    multipliers = setting.region.cold(x)
+    for _ in range(MAX_STEPS):
+        seen = Feedback(setting, x, observed[open_rounds])
+        y, multipliers = seen.region.project(x - step * seen.loss_gradient, x, multipliers)
+        after, move = Feedback(setting, y, observed[open_rounds]), y - x
+        length = move.norm(dim=-1, keepdim=True)
+        bend = ((after.loss_gradient - seen.loss_gradient) * move).sum(-1, keepdim=True)
+        safe = length.square() / (2 * bend.clamp(min=0))
+        taken = (step <= safe) | (length == 0)
+        going = ~(taken & (length <= step * GAP * steepest))[:, 0]
+        costs[open_rounds] = after.loss_value
+        if not going.any():
+            return costs
+        step = torch.fmin(torch.where(taken, 2 * step, step / 2), 0.9 * safe)
+        x = torch.where(taken, y, x)
+        x, step, multipliers, open_rounds = (t[going] for t in (x, step, multipliers, open_rounds))
+    raise SolverError("the least cost of some round could not be certified.")

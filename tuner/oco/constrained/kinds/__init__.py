@@ -1,0 +1,1 @@
+"""The kinds of `[problem]` with long-term constraints."""

@@ -1,0 +1,65 @@
+"""From a `[problem]` table to its data, its setting and its starting point."""
+
+import torch
+from torch import Tensor
+
+from oco_core.constrained import Feedback, LinearLoss, Setting
+from oco_core.errors import SettingError
+from tuner.oco.constrained.data import Data, Generated, Recorded
+from tuner.oco.constrained.problem import ConstrainedProblem, Model, vector
+from tuner.studyfile.document import StudyFile
+
+
+def load_data(file: StudyFile, problem: ConstrainedProblem, device: torch.device) -> Data:
+    file.refuse("noise", because="with long-term constraints; for noisy hints, set hint_error")
+    trace = problem.read(file.folder)
+    hints = None if trace is None else problem.hints(file, trace)
+    if hints is None:
+        file.refuse("forecast", because='here; only kind = "linear" takes a file of hints')
+    elif problem.hint_error is not None:
+        raise SettingError("hint_error and [forecast] both supply the hints. Keep one.")
+    if trace is None:
+        return Generated(problem, file.head.seed, device)
+    return Recorded(problem, file.head.seed, device, trace, hints)
+
+
+def fitted_setting(model: Model, data: Data) -> Setting:
+    """The model with the data's horizon, and the largest gradient in the tuning rounds."""
+
+    def setting(gradient_bound: float) -> Setting:
+        fields = {key: value for key, value in model._asdict().items() if key != "names"}
+        return Setting(**fields, horizon=data.whole.signal.shape[1], gradient_bound=gradient_bound)
+
+    rough, signal = setting(1.0), data.tuning.signal
+    if signal.shape[-1] != len(rough.blank):
+        raise SettingError(
+            f"the data have {signal.shape[-1]} numbers a round, but the model reads "
+            f"{len(rough.blank)}. Set its `features` to the number that the loss reads."
+        )
+    steepest = max(
+        float(Feedback(rough, x, signal).loss_gradient.norm(dim=-1).max()) for x in _probes(rough)
+    )
+    return setting(steepest or 1.0)
+
+
+def _probes(setting: Setting) -> Tensor:
+    """Where to look for the largest gradient: the centre, and the domain's end along each axis."""
+    middle = setting.domain.middle[None]
+    if isinstance(setting.loss, LinearLoss):
+        return middle
+    axes = 2 * setting.diameter * torch.ones_like(middle[0]).diag()
+    return setting.domain.project(torch.cat([middle, middle + axes, middle - axes]))
+
+
+def starting_point(problem: ConstrainedProblem, setting: Setting) -> Tensor:
+    domain = setting.domain
+    if problem.initial is None:
+        return domain.middle
+    start = vector("initial", problem.initial, setting.size, domain.middle)
+    nearest = domain.project(start)
+    if (nearest - start).norm() > 1e-9 * domain.reach:
+        raise SettingError(
+            f"initial = {problem.initial} lies outside the domain. "
+            f"The nearest point inside is {nearest.tolist()}."
+        )
+    return nearest

@@ -1,0 +1,106 @@
+"""What every `[problem]` with long-term constraints has, and what each kind must supply."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from oco_core.constrained import Constraints, Domain, LinearLoss, Loss
+from oco_core.errors import SettingError
+from tuner.oco.problems import Problem
+from tuner.studyfile.document import StudyFile
+
+if TYPE_CHECKING:
+    from tuner.oco.task import OcoTask
+    from tuner.oco.traces import Trace
+
+
+class Model(NamedTuple):
+    """The fields of `oco_core.constrained.Setting` that the data do not settle.
+
+    Attributes:
+        names: What results call each constraint; by default they are numbered.
+    """
+
+    domain: Domain
+    constraints: Constraints
+    loss: Loss = LinearLoss()
+    features: int | None = None
+    varying: Literal["nothing", "limits", "rows"] = "nothing"
+    names: list[str] | None = None
+
+
+class ConstrainedProblem(Problem):
+    """A subclass gives `model`, and `draw` to generate data or `read` to take the user's."""
+
+    initial: float | list[float] | None = Field(
+        None, description="where the algorithm starts (default: the centre of the domain)"
+    )
+    warm_up: int = Field(0, ge=0, description="leading rounds that are run but not scored")
+    violation_price: float | None = Field(
+        None,
+        ge=0,
+        description="the charge for a unit of violation (default: so that cheating does not pay)",
+    )
+    hint_error: float | None = Field(
+        None, ge=0, description="supply the true costs as hints, with Gaussian noise of this size"
+    )
+    held_out: float = Field(
+        0.25, ge=0, lt=1, description="with a trace, the share that is kept for the verdict"
+    )
+    rounds: int = Field(1_000, ge=1, description="with generated data, the horizon")
+    scenarios: int = Field(8, ge=1, description="with generated data, the scenarios to tune on")
+    fresh_scenarios: int = Field(
+        32, ge=2, description="with generated data, the scenarios for the verdict"
+    )
+
+    @abstractmethod
+    def model(self, seen: Tensor) -> Model:
+        """The problem, given the tuning data (scenarios, T, n).
+
+        Make tensors with `seen.new_tensor`, so that they are float64 and on the study's device.
+        """
+
+    def read(self, folder: Path) -> Trace | None:
+        """The user's observations, one row a round; None to generate them."""
+        return None
+
+    def hints(self, file: StudyFile, trace: Trace) -> tuple[np.ndarray, str] | None:
+        """The user's own hints for the rounds of `trace`, with their hash; None if it has none."""
+        return None
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """One scenario's observations, shape (rounds, n)."""
+        raise SettingError(f"{type(self).__name__} has no data. Define `draw(self, rng)`.")
+
+    def task(self, file: StudyFile) -> OcoTask:
+        from tuner.oco.constrained.task import ConstrainedTask
+
+        return ConstrainedTask(file, self)
+
+
+def located(trace: Any, folder: Path) -> Any:
+    """A path relative to the study file; an array or a data frame as it is."""
+    return folder / Path(trace).expanduser() if isinstance(trace, str | Path) else trace
+
+
+def array(key: str, given: Any, like: Tensor) -> Tensor:
+    """A key's nested lists as a tensor."""
+    try:
+        return like.new_tensor(given)
+    except ValueError:
+        raise SettingError(f"the rows of {key} differ in length. Make them equal.") from None
+
+
+def vector(key: str, given: Any, size: int, like: Tensor) -> Tensor:
+    """A key that is one number for all entries of the action, or a list of one for each."""
+    if isinstance(given, list) and len(given) != size:
+        raise SettingError(
+            f"{key} has {len(given)} numbers, but an action has {size}. Give one number, or {size}."
+        )
+    return like.new_tensor(given if isinstance(given, list) else [given] * size)

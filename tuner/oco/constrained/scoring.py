@@ -1,0 +1,86 @@
+"""The goal: regret against the best fixed feasible action, plus a charge for violation."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.barrier import Infeasible
+from oco_core.constrained import (
+    Setting,
+    Static,
+    Tally,
+    best_static,
+    over_time,
+    violation_prices,
+)
+from oco_core.errors import SettingError
+from tuner.oco.constrained.data import Stretch
+
+
+class Path(NamedTuple):
+    """What some decisions did in each scored round."""
+
+    tally: Tally  # (scenarios, ...)
+    regret: Tensor  # (scenarios, T)
+    excess: Tensor  # (scenarios, T, m)
+
+
+class Scorer:
+    """A stretch of data with its comparators, which every setting is measured against."""
+
+    def __init__(self, setting: Setting, stretch: Stretch) -> None:
+        self.setting, self.stretch = setting, stretch
+        try:
+            self.statics: list[Static] = [best_static(setting, one) for one in stretch.scored]
+        except Infeasible:
+            when = "" if setting.varying == "nothing" else " of every round"
+            raise SettingError(
+                f"no action in the domain meets all the constraints{when}, so the problem is "
+                "infeasible. Loosen a limit, or widen the domain."
+            ) from None
+        self.static_costs = stretch.signal.new_tensor([static.cost for static in self.statics])
+
+    @cached_property
+    def shadow_prices(self) -> Tensor:
+        """The fall in the static cost per unit of each b, averaged over scenarios."""
+        return torch.stack([static.shadow_prices for static in self.statics]).mean(0)
+
+    @cached_property
+    def safe_prices(self) -> Tensor:
+        """Charges for violation at which cheating pays in none of the scenarios."""
+        rounds = self.stretch.rounds
+        return torch.stack([violation_prices(self.setting, s, rounds) for s in self.statics]).amax(
+            0
+        )
+
+    @cached_property
+    def static_decisions(self) -> Tensor:
+        """The comparators as decisions, (scenarios, T, p)."""
+        actions = torch.stack([static.action for static in self.statics])
+        return actions[:, None].expand(-1, self.stretch.signal.shape[1], -1)
+
+    def losses(self, tally: Tally, prices: Tensor) -> Tensor:
+        """The goal per round, for tallies (..., scenarios)."""
+        return (tally.cost - self.static_costs + tally.clipped @ prices) / self.stretch.rounds
+
+    def metrics(self, tally: Tally) -> dict[str, float]:
+        """Sums over the scored rounds, averaged over the scenarios of one setting."""
+        named = {
+            "cost": tally.cost,
+            "regret": tally.cost - self.static_costs,
+            "violation": tally.violation,
+            "net_violation": tally.net_violation,
+            "worst_violation": tally.worst,
+        }
+        return {name: float(values.mean()) for name, values in named.items()}
+
+    def path(self, decisions: Tensor) -> Path:
+        """Score decisions (scenarios, T, p) round by round."""
+        ours, static = (
+            over_time(self.setting, actions[:, self.stretch.first :], self.stretch.scored)
+            for actions in (decisions, self.static_decisions)
+        )
+        regret = ours.loss_value - static.loss_value
+        return Path(Tally.of(ours), regret, ours.constraint_values.relu())

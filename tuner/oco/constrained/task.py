@@ -1,0 +1,256 @@
+"""Tuning an algorithm for long-term constraints, several settings to a rollout."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path as FilePath
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from oco_core.constrained import ALGORITHMS, Algorithm, Rollout, Tally, best_each_round, simulate
+from oco_core.errors import OcoError, SettingError, SolverError
+from oco_core.hyper import stack, structure
+from oco_core.limits import MAX_LANES
+from oco_core.predictors import PREDICTORS, History, Predictor
+from tuner.findings import Chart
+from tuner.oco.constrained import showing
+from tuner.oco.constrained.data import Stretch
+from tuner.oco.constrained.problem import ConstrainedProblem
+from tuner.oco.constrained.scoring import Path, Scorer
+from tuner.oco.constrained.loading import fitted_setting, load_data, starting_point
+from tuner.oco.problems import blaming
+from tuner.oco.search import Part
+from tuner.oco.task import HeldOut, OcoTask, Simulation
+from tuner.studyfile.document import StudyFile
+from tuner.trial import Params, Result
+
+if TYPE_CHECKING:
+    from oco_core.controller import Controller
+
+# A round costs about the same for any number of settings, and the search learns only between
+# batches. Cheap rounds can afford small batches.
+CHEAP_LANES, DEAR_LANES = 6, 12
+FAILURE = (
+    "the rollout diverged, left the domain, or had an inner step that could not be certified. "
+    "A smaller step or penalty may help."
+)
+
+
+class ConstrainedTask(OcoTask):
+    """A `ConstrainedProblem` with its algorithms and predictors.
+
+    Attributes:
+        known: The setting that the algorithms are given.
+        names: The constraints' names; none if the problem has no constraints.
+        prices: The charge for a unit of each constraint's violation, in every comparison.
+    """
+
+    loss_label = "charged regret per round"
+    default_label = "theory's setting"
+
+    def __init__(self, file: StudyFile, problem: ConstrainedProblem) -> None:
+        super().__init__(file)
+        self.problem, self.source = problem, load_data(file, problem, self.device)
+        self.units, tuning = self.source.units, self.source.tuning
+        model = problem.model(tuning.signal)
+        self.known = fitted_setting(model, self.source)
+        self.start = starting_point(problem, self.known)
+        numbered = [f"constraint {at + 1}" for at in range(self.known.constraints.count)]
+        self.names = numbered if model.names is None else model.names
+        self._scorers: dict[Stretch, Scorer] = {}
+        self._prefixes: dict[int, Stretch] = {tuning.rounds: tuning}
+        self._paths: dict[str, Path] = {}
+        self.prices = self._scorer(tuning if tuning.rounds else self.source.whole).safe_prices
+        if problem.violation_price is not None:
+            self.prices = torch.full_like(self.prices, problem.violation_price)
+        self._read_parts()
+        cheap = self.known.region.cases is not None
+        self.lanes = min(CHEAP_LANES if cheap else DEAR_LANES, MAX_LANES // len(tuning.signal))
+        if (trace := self.source.trace) is not None:
+            self.notes = list(trace.notes)
+            given = getattr(problem, "trace", None)
+            name = FilePath(given).name if isinstance(given, str | FilePath) else "trace"
+            self.data = {"name": name, "hash": self.source.digest, "rows": len(trace.values)}
+
+    def _read_parts(self) -> None:
+        file, tuning = self.file, self.source.tuning
+        self.algorithms = Part(
+            file, "algorithm", ALGORITHMS, self.known, ["predictive-queue"], self._check_algorithm
+        )
+        hinted = [kind for kind, cls in self.algorithms.classes.items() if cls.hinted]
+        usual = ["last-value", "ewma"] if tuning.hints is None else ["supplied"]
+        history = History(tuning.signal, tuning.outside, leads=1)
+        self.predictors = Part(file, "predictor", PREDICTORS, history, usual, self._check_predictor)
+        self.parts = [self.algorithms, self.predictors]
+        space = self.predictors.space
+        if not hinted:
+            space.clear()
+        elif len(hinted) < len(self.algorithms.classes):
+            for name, parameter in space.items():
+                when = {"algorithm.kind": hinted, **(parameter.when or {})}
+                space[name] = replace(parameter, when=when)
+
+    def _check_algorithm(self, algorithm: Algorithm) -> None:
+        algorithm.check(self.known)
+
+    def _check_predictor(self, predictor: Predictor) -> None:
+        if predictor.outside == "supplied" and self.source.tuning.hints is None:
+            raise SettingError(
+                f'"{predictor.kind}" works on supplied hints, and there are none. Set hint_error '
+                "in [problem] for an oracle, or name their columns in [forecast]."
+            )
+
+    @property
+    def starts(self) -> list[Params]:  # type: ignore[override]
+        # Another predictor is no other setting for an algorithm that reads no hints.
+        return [start for start in super().starts if start != self.defaults]
+
+    def check_tunable(self) -> None:
+        with blaming(self.file.where("problem")):
+            self.source.check_tunable()
+            if self.known.varying != "nothing":  # the later rounds may leave nothing feasible
+                self._scorer(self.source.held_out)
+
+    def measure(self, settings: Sequence[Params], share: float = 1.0) -> list[Result | Exception]:
+        scorer = self._scorer(self._prefix(share))
+        outcomes: dict[int, Result | Exception] = {}
+        groups = defaultdict(list)
+        for at, params in enumerate(settings):
+            try:
+                algorithm, predictor = self._build(params)
+                groups[structure(algorithm)].append((at, algorithm, predictor))
+            except OcoError as error:
+                outcomes[at] = error
+        for group in groups.values():
+            places, algorithms, predictors = zip(*group, strict=True)
+            tally = self._play(stack(algorithms, self.device), predictors, scorer.stretch).tally
+            for lane, at in enumerate(places):
+                own = Tally(*(field[lane] for field in tally))
+                value = float(scorer.losses(own, self.prices).mean())
+                finite = math.isfinite(value)
+                outcomes[at] = (
+                    Result(value, scorer.metrics(own)) if finite else SolverError(FAILURE)
+                )
+        return [outcomes[at] for at in range(len(settings))]
+
+    def hold_out(self, params: Mapping[str, Any]) -> HeldOut:
+        return self._held_out(self._path(params))
+
+    @property
+    def judged_on(self) -> str:
+        return self.source.judged_on
+
+    def references(self) -> dict[str, tuple[str, HeldOut]]:
+        scorer = self._scorer(self.source.held_out)
+        return {
+            "static": ("best fixed action", self._held_out(scorer.path(scorer.static_decisions)))
+        }
+
+    def charts(self, contenders: Mapping[str, Params]) -> list[Chart]:
+        labels = {"default": self.default_label}
+        paths = {labels.get(key, key): self._path(params) for key, params in contenders.items()}
+        return showing.charts(self._scorer(self.source.held_out), paths, self.names, self.prices)
+
+    def remarks(self, tuned: Params) -> list[str]:
+        chosen = self.problem.violation_price is not None
+        return showing.remarks(self._scorer(self.source.held_out), self.names, self.prices, chosen)
+
+    def figures(self, tuned: Params) -> dict[str, Any]:
+        shadow_prices = self._scorer(self.source.held_out).shadow_prices
+        return {
+            "shadow_prices": dict(zip(self.names, shadow_prices.tolist(), strict=False)),
+            "violation_prices": dict(zip(self.names, self.prices.tolist(), strict=False)),
+        }
+
+    def simulate(self, params: Mapping[str, Any]) -> Simulation:
+        whole = self.source.whole
+        with blaming(self.file.where("problem")):
+            scorer = self._scorer(whole)
+        decisions = self._decisions(params, whole)
+        metrics = scorer.metrics(scorer.path(decisions).tally)
+        optimal = float(best_each_round(self.known, whole.scored).sum(-1).mean())
+        hindsight = {
+            "optimal_cost": optimal,
+            "static_cost": float(scorer.static_costs.mean()),
+            # A ratio says nothing once costs can be zero or negative.
+            "competitive_ratio": metrics["cost"] / optimal if optimal > 0 else None,
+            "shadow_prices": scorer.shadow_prices.tolist()[: len(self.names)],
+        }
+        times = None if self.source.trace is None else self.source.trace.times
+        return Simulation(metrics | hindsight, decisions[0].numpy(force=True), times)
+
+    def controller(self, params: Mapping[str, Any]) -> Controller | None:
+        from oco_core.controller import Controller
+
+        algorithm, predictor = self._build(params)
+        if predictor.outside == "future":
+            return None
+        whole = self.source.whole
+        first = None if whole.hints is None else Stretch(whole.signal, 0, whole.hints[0]).outside
+        rollout = simulate(
+            self.known, algorithm, predictor, whole.signal[0], self.start, first, keep=False
+        )
+        return Controller(
+            self.known, algorithm, predictor, rollout.algorithm_state, rollout.predictor_state
+        )
+
+    def _build(self, params: Mapping[str, Any]) -> tuple[Algorithm, Predictor]:
+        algorithm = self.algorithms.build(params)
+        algorithm.check(self.known)
+        if not algorithm.hinted:
+            return algorithm, PREDICTORS["last-value"]()
+        return algorithm, self.predictors.build(params)
+
+    def _play(
+        self,
+        algorithm: Algorithm,
+        predictors: Sequence[Predictor],
+        stretch: Stretch,
+        keep: bool = False,
+    ) -> Rollout:
+        start = self.start.expand(len(predictors), len(stretch.signal), -1)
+        return simulate(
+            self.known,
+            algorithm,
+            predictors,
+            stretch.signal,
+            start,
+            stretch.outside,
+            warm_up=stretch.first,
+            keep=keep,
+        )
+
+    def _decisions(self, params: Mapping[str, Any], stretch: Stretch) -> torch.Tensor:
+        algorithm, predictor = self._build(params)
+        decisions = self._play(algorithm, [predictor], stretch, keep=True).decisions[0]
+        if decisions.isnan().any():
+            raise SolverError(FAILURE)
+        return decisions
+
+    def _path(self, params: Mapping[str, Any]) -> Path:
+        """A setting on the held-out data, kept since both the verdict and the charts need it."""
+        key, stretch = json.dumps(self.setting(params)), self.source.held_out
+        if key not in self._paths:
+            self._paths[key] = self._scorer(stretch).path(self._decisions(params, stretch))
+        return self._paths[key]
+
+    def _held_out(self, path: Path) -> HeldOut:
+        losses = (path.regret + path.excess @ self.prices).mean(int(self.units == "scenarios"))
+        metrics = self._scorer(self.source.held_out).metrics(path.tally)
+        return HeldOut(losses.numpy(force=True), metrics)
+
+    def _prefix(self, share: float) -> Stretch:
+        """The first rounds of every scenario: rounds are what take time, and lanes are not."""
+        tuning = self.source.tuning
+        rounds = max(1, round(share * tuning.rounds))
+        return self._prefixes.setdefault(rounds, tuning.until(tuning.first + rounds))
+
+    def _scorer(self, stretch: Stretch) -> Scorer:
+        if stretch not in self._scorers:
+            self._scorers[stretch] = Scorer(self.known, stretch)
+        return self._scorers[stretch]
