@@ -1,0 +1,39 @@
+"""`tuner report`: rebuild a study's report from its journal."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tuner.cli.output import Output
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "study", nargs="?", metavar="NAME|STUDY.toml", help="default: the study last worked on"
+    )
+    parser.add_argument("--store", type=Path, default=Path(), help="the folder with mlruns/")
+    parser.add_argument("--version", type=int, help="default: the one last worked on")
+    parser.add_argument("--out", type=Path, metavar="OUT.html", help="write it there instead")
+
+
+def run(args: Namespace) -> Output:
+    from tuner.results import Results
+
+    study = Results.open(_name(args), args.store, args.version)
+    from tuner.report import write_report  # Only now, so that a wrong name is refused at once.
+
+    path = write_report(study, args.out)
+    if args.out is None:
+        study.attach(path)
+    return Output({"name": study.name, "report": path}, str(path))
+
+
+def _name(args: Namespace) -> str:
+    from tuner.store import folders
+    from tuner.studyfile.document import StudyFile
+
+    if args.study is None:
+        return str(folders.header(folders.latest(args.store))["name"])
+    is_file = args.study.lower().endswith(".toml") and Path(args.study).is_file()
+    return StudyFile.read(args.study).name if is_file else str(args.study)

@@ -1,0 +1,84 @@
+"""Which pictures a study gets."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from matplotlib.figure import Figure
+from pydantic import ValidationError
+
+from tuner.findings import Chart, Findings, Series
+from tuner.report import charts, parameters, search
+from tuner.report.canvas import Picture, style
+from tuner.report.scales import Scale
+
+if TYPE_CHECKING:
+    from tuner.results import Results
+
+
+def figures(study: Results) -> dict[str, Figure]:
+    """The Matplotlib figures of a study's report, by name."""
+    with style():
+        pictures = [*search_pictures(study), *verdict_pictures(study)]
+    return {picture.key: picture.figure for picture in pictures}
+
+
+def findings_of(study: Results) -> Findings | None:
+    """The verdict, if the study has one in our form: `conclude` takes any JSON."""
+    try:
+        return Findings.model_validate(study.findings)
+    except ValidationError:
+        return None
+
+
+def value_label(study: Results) -> str:
+    """What a trial's value measures."""
+    findings = findings_of(study)
+    usual = findings.loss_label if findings else "loss" if study.goal.sign > 0 else "value"
+    return next(iter(study.goal.objectives), usual)
+
+
+def search_pictures(study: Results) -> list[Picture]:
+    """What the trials show."""
+    names, pictures = parameters.searched(study.space), []
+    if study.recommendation is not None:
+        from tuner.samplers.explain import explain
+
+        label = value_label(study)
+        values = search.values_of([trial for trial in study.trials if trial.scored])
+        scale = Scale.of_results(values, study.goal.sign).including(study.best.value)
+        beliefs = explain(study.space, study.goal, study.trials) if names else None
+        pictures = [search.progress(study, scale, label), *search.fronts(study, label)]
+        shares = beliefs.importances if beliefs else {}
+        if len(names) > 1 and shares:
+            pictures.append(_importances({n: share for n, share in shares.items() if n in names}))
+        # Parameters of the winner come first, and among them those that matter most.
+        names.sort(key=lambda name: (name not in study.best.params, -shares.get(name, 0)))
+        if names and len(values) > 1:
+            pictures.append(parameters.surrogate(study, names, beliefs, scale, label))
+    if names and any(trial.state == "failed" for trial in study.trials):
+        pictures.append(parameters.failures(study, names))
+    return pictures
+
+
+def verdict_pictures(study: Results) -> list[Picture]:
+    """What the task's own charts show."""
+    findings, colours = findings_of(study), charts.Colours()
+    if findings is None:
+        return []
+    colours.among([row.label for row in findings.rows])
+    return [charts.draw(chart, colours) for chart in findings.charts if chart.series]
+
+
+def _importances(shares: dict[str, float]) -> Picture:
+    percent = [round(100 * share, 1) for share in shares.values()]
+    chart = Chart(
+        key="importances",
+        title="Which parameters matter",
+        kind="bars",
+        x_label="",
+        y_label="share of the variation (%)",
+        series=[Series(label="share", x=list(shares), y=percent)],
+        caption="According to the surrogate, over the ranges searched.",
+    )
+    return charts.draw(chart, charts.Colours())

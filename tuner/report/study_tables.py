@@ -1,0 +1,157 @@
+"""The tables of a study's report."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from tuner.findings import Findings, Row, in_words, number
+from tuner.report.canvas import shortened
+from tuner.report.parameters import searched
+from tuner.report.tables import METRIC_NAMES, Table, interval_text
+from tuner.space import Choice
+from tuner.space.parameters import Parameter, Range
+from tuner.trial import Trial
+
+if TYPE_CHECKING:
+    from tuner.results import Results
+
+MAX_BEST, MAX_FRONT, MAX_CAUSES, MAX_COLUMNS, MAX_FIGURES = 10, 50, 10, 12, 60
+EDGE = 0.01
+"""A winner this near an end of its range, as a share of the range, is said to be at it."""
+
+
+def setting_table(study: Results, findings: Findings | None) -> Table:
+    """The winner's setting, beside the default and what was searched."""
+    best = study.best
+    setting = (
+        findings.setting if findings and findings.setting else study.space.to_json(best.params)
+    )
+    defaults = [row.params for row in findings.rows if row.key == "default"] if findings else []
+    default = defaults[0] if defaults else study.space.to_json(study.space.defaults())
+    rows = [
+        [
+            name,
+            _cell(value),
+            *([_cell(default[name]) if name in default else ""] if default else []),
+            _range(study.space.parameters.get(name), value),
+        ]
+        for name, value in setting.items()
+    ]
+    columns = ["parameter", "chosen", *(["default"] if default else []), "searched"]
+    return Table(f"The setting (trial {best.number})", columns, rows, words=(0, len(columns) - 1))
+
+
+def held_out_table(findings: Findings) -> Table:
+    """Each contender on the data that the search never saw."""
+    metrics = [name for name in METRIC_NAMES if any(name in row.metrics for row in findings.rows)]
+    rows = [
+        [
+            row.label,
+            "failed" if row.error else number(row.loss),
+            *(number(row.metrics.get(name)) for name in metrics),
+            interval_text(row.saving),
+            _standing(row),
+        ]
+        for row in findings.rows
+    ]
+    columns = ["", findings.loss_label, *map(METRIC_NAMES.__getitem__, metrics)]
+    return Table(
+        f"On {findings.judged_on}, which the search never saw",
+        [*columns, "above tuned (95% interval)", ""],
+        rows,
+        "Intervals are paired. One that includes zero is a tie.",
+        words=(0, len(columns) + 1),
+        strong={0},
+    )
+
+
+def baselines_table(findings: Findings) -> Table:
+    rows = [[row.label, in_words(row.params)] for row in findings.rows if row.params]
+    return Table("The contenders' settings", ["", "setting"], rows, words=(0, 1))
+
+
+def figures_table(findings: Findings) -> Table:
+    """The task's other results, such as the theory's bounds."""
+    rows = list(islice(_flattened(findings.figures, ""), MAX_FIGURES))
+    return Table("Other results", ["", "value"], rows)
+
+
+def best_table(study: Results, label: str) -> Table:
+    """The Pareto front, or the best few trials."""
+    if len(study.goal.objectives) > 1:
+        front = study.pareto
+        return _trials(study, "Trials on the Pareto front", front[:MAX_FRONT], label)
+    ranked = sorted((trial for trial in study.trials if trial.scored), key=study.goal.rank)
+    return _trials(study, "The best trials", ranked[:MAX_BEST], label)
+
+
+def causes_table(trials: Sequence[Trial]) -> Table:
+    """Why trials failed, with messages that differ only in their numbers taken together."""
+    causes = defaultdict(list)
+    for trial in trials:
+        if trial.state == "failed":
+            causes[re.sub(r"\d+", "", trial.error or "")].append(trial)
+    commonest = sorted(causes.values(), key=len, reverse=True)[:MAX_CAUSES]
+    rows = [
+        [f"{len(group):,}", str(group[0].number), shortened(group[0].error, 600)]
+        for group in commonest
+    ]
+    return Table("Why trials failed", ["trials", "first", "cause"], rows, words=(2,))
+
+
+def _trials(study: Results, title: str, trials: list[Trial], label: str) -> Table:
+    goal = study.goal
+    metrics = [name for name in goal.metrics if name != label]
+    used = [name for name in searched(study.space) if any(name in t.params for t in trials)]
+    names = used[:MAX_COLUMNS]
+    rows = []
+    for trial in trials:
+        params = study.space.to_json(trial.params)
+        measured = [trial.value, *(goal.measured(trial, name) for name in metrics)]
+        cells = [_cell(params[name]) if name in params else "" for name in names]
+        rows.append([str(trial.number), *map(number, measured), *cells])
+    note = "On the tuning data."
+    if len(used) > len(names):
+        note += f" {len(used) - len(names):,} more parameters are not shown."
+    chosen = {at for at, trial in enumerate(trials) if trial.number == study.best.number}
+    return Table(title, ["trial", label, *metrics, *names], rows, note, (), chosen)
+
+
+def _cell(value: Any) -> str:
+    return "None" if value is None else shortened(number(value), 120)
+
+
+def _range(parameter: Parameter | None, value: Any) -> str:
+    if parameter is None or parameter.size == 1:
+        return "fixed"
+    if isinstance(parameter, Choice):
+        return shortened(", ".join(map(_cell, parameter.labels)), 120)
+    assert isinstance(parameter, Range)
+    text = f"{number(parameter.low)} to {number(parameter.high)}{', log' if parameter.log else ''}"
+    at_end = value in (parameter.low, parameter.high) or (
+        parameter.size is None and not EDGE < parameter.encode(value) < 1 - EDGE
+    )
+    return f"{text}; chosen at its end" if at_end else text
+
+
+def _standing(row: Row) -> str:
+    if row.error:
+        return shortened(row.error, 200)
+    if row.saving is None or not row.params:
+        return ""
+    return "tie" if row.saving.tie else "worse" if row.saving.mean > 0 else "better"
+
+
+def _flattened(results: Mapping[str, Any], prefix: str) -> Iterator[list[str]]:
+    for key, value in results.items():
+        name = prefix + (key if prefix else key.replace("_", " "))
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{name}: ")
+        elif isinstance(value, list):
+            yield [name, shortened(", ".join(map(number, value)), 300)]
+        else:
+            yield [name, number(value)]

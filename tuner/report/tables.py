@@ -1,0 +1,41 @@
+"""Tables as the page shows them, and the wording of their cells."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tuner.findings import Interval, number
+
+METRIC_NAMES = {
+    "regret": "regret",
+    "competitive_ratio": "competitive ratio",
+    "violation": "violation",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells of text.
+
+    Attributes:
+        words: The columns that hold words, and are set flush left. The rest hold numbers.
+        strong: The rows to stress.
+    """
+
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+    note: str = ""
+    words: tuple[int, ...] = (0,)
+    strong: set[int] = field(default_factory=set)
+
+
+def interval_text(interval: Interval | None) -> str:
+    """Such as "1.5 (0.2 to 2.8)"."""
+    if interval is None:
+        return ""
+    return f"{number(interval.mean)} ({number(interval.low)} to {number(interval.high)})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
