@@ -61,10 +61,7 @@ class Controller:
         self.problem, self.algorithm, self.predictor = problem, algorithm, predictor
         self.rounds, self.about = rounds, dict(about or {})
         self._family = family_of(problem)(problem, algorithm)
-        # A user's class may work in place, and then a failed step would spoil the state.
-        self._own = (
-            (lambda state: state) if is_ours(algorithm) and is_ours(predictor) else copy.deepcopy
-        )
+        self._is_ours = all(map(is_ours, (algorithm, predictor)))
         self._like = self._signal_like(predictor_state)
         self.inputs: int = self._family.inputs or self._like.shape[-1]
         """How many numbers make an observation."""
@@ -90,16 +87,19 @@ class Controller:
         """
         now, observed = self._round, self._observed(observation)
         outside = self._outside(forecast, None if now.outside is None else now.outside[1:])
-        acting = self._family.update(self._own(now.decided_state), now.action, self._own(observed))
-        given = None if now.outside is None else now.outside[: self.leads]
-        predicting = self.predictor.update(self._own(now.predictor_state), observed, given)
         if forecast is None and outside is not None and outside[0].isnan().all():
             warnings.warn(
                 "this controller was tuned on outside forecasts, but has none for the coming "
                 'round. Give "forecast" with the observation.',
                 stacklevel=2,
             )
-        self._round = self._plan(acting, predicting, outside)
+        given = None if now.outside is None else now.outside[: self.leads]
+        with torch.inference_mode(self._is_ours):  # faster, but a user's class may need autograd
+            acting = self._family.update(
+                self._own(now.decided_state), now.action, self._own(observed)
+            )
+            predicting = self.predictor.update(self._own(now.predictor_state), observed, given)
+            self._round = self._plan(acting, predicting, outside)
         self.rounds += 1
         return self.decision
 
@@ -175,6 +175,10 @@ class Controller:
         if not all(map(math.isfinite, decision)):
             raise SolverError(f"{self.algorithm} diverged, or could not certify its decision.")
         return Round(acting, predicting, outside, action, decision, decided)
+
+    def _own(self, value: Any) -> Any:
+        """A copy for a user's class, which may work in place and then fail."""
+        return value if self._is_ours else copy.deepcopy(value)
 
     def _signal_like(self, state: Any) -> Tensor:
         """A tensor with the signal's width and device."""

@@ -21,9 +21,12 @@ class Grid(NamedTuple):
     ticks: Ticks
     slots: Ticks
     step: int
+    exact: bool = False  # whether every time is a whole number of steps from the first
 
     def start_of(self, slots: Ticks) -> Ticks:
         """The time of each slot, counted from the latest slot that has a reading."""
+        if self.exact:
+            return self.ticks[:1] + slots * self.step
         firsts = np.flatnonzero(np.diff(self.slots, prepend=-1))
         latest = firsts[np.searchsorted(self.slots[firsts], slots, side="right") - 1]
         since = (slots - self.slots[latest]) * self.step
@@ -49,7 +52,7 @@ def usual_step(times: Ticks) -> int:
     gaps = np.diff(times)
     if not len(gaps):
         return DAY
-    if (gaps == gaps[0]).all():
+    if np.count_nonzero(gaps == gaps[0]) > 0.9 * len(gaps) and gaps[0] < 28 * DAY:
         return int(gaps[0])
     lengths, counts = np.unique(gaps, return_counts=True)
     median = int(lengths[np.searchsorted(counts.cumsum(), len(gaps) / 2)])
@@ -69,9 +72,11 @@ def lay_grid(times: Ticks) -> Grid:
     step = usual_step(times)
     gaps = np.diff(times)
     if (gaps == step).all():
-        return Grid(times, np.arange(len(times)), step)
+        return Grid(times, np.arange(len(times)), step, exact=True)
     # Counting from the start forgives jitter; counting from reading to reading forgives drift.
-    from_start = (times - times[0] + step // 2) // step
+    from_start = (times - (times[0] - step // 2)) // step
+    if not (gaps[gaps != step] % step).any():
+        return Grid(times, from_start, step, exact=True)
     stepwise = np.append(0, ((gaps + step // 2) // step).cumsum())
     slots = min(from_start, stepwise, key=lambda slots: (np.diff(slots) != 1).sum())
     return Grid(times, slots, step)

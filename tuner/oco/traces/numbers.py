@@ -1,7 +1,9 @@
 """Reading a column of numbers, whatever its decimal and thousands marks."""
 
+import contextlib
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +23,8 @@ _WRITTEN_WITH = {
     )
     for decimal, thousands in _THOUSANDS.items()
 }
-_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_EITHER_WAY = r"[1-9]\d{0,2}[.,]\d{3}"
 
 
 def read_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
@@ -30,9 +33,8 @@ def read_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
     if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_complex_dtype(column):
         values = column.to_numpy(np.float64, na_value=np.nan)
     else:
-        plain = _plain_numbers(sheet, name, keys)
-        values = _written_numbers(sheet, name, keys) if plain is None else plain
-    codes = [float(code) for code in keys.missing if _is_plain(str(code))]
+        values = _from_text(sheet, name, keys)
+    codes = [float(code) for code in keys.missing if _PLAIN.fullmatch(str(code))]
     unusable = np.isinf(values) | np.isin(values, codes)
     if not unusable.any():
         return values
@@ -43,30 +45,31 @@ def read_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
     return np.where(unusable, np.nan, values)
 
 
-def _is_plain(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", cell))
+def _from_text(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
+    """Arrow reads all the cells if it can, else the well-formed ones, and Python the odd ones."""
+    decimal = keys.decimal or _decimal_mark(sheet, name)
+    if decimal == "." and all(map(_PLAIN.fullmatch, sheet.sample(name))):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return _cast(sheet.frame[name].astype("str"))
+    text = sheet.text(name)
+    thousands = _THOUSANDS[decimal]
+    usual = text.str.fullmatch(
+        rf"-?([1-9][0-9]{{0,2}}([{thousands}][0-9]{{3}})+|[0-9]+)([{decimal}][0-9]+)?"
+    ).to_numpy()
+    values = np.empty(len(text))
+    values[usual] = _cast(text[usual].str.replace(thousands, "").str.replace(decimal, "."))
+    values[~usual] = _odd_cells(replace(sheet, frame=text[~usual].to_frame()), name, decimal, keys)
+    return values
 
 
-def _plain_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats | None:
-    """The usual case at Arrow's speed, or None if the column needs a closer look."""
-    cells = sheet.sample(name)
-    if keys.decimal == "," or not all(map(_is_plain, cells)):
-        return None
-    text = pa.array(sheet.frame[name].astype("str"))
-    if not _marks_shown(cells) and pc.any(pc.match_substring(text, ".")).as_py():
-        return None
-    try:
-        numbers = pc.cast(pc.if_else(pc.equal(text, ""), None, text), pa.float64())
-    except pa.ArrowInvalid:
-        return None
-    return np.asarray(numbers.to_numpy(zero_copy_only=False))
+def _cast(text: pd.Series) -> Floats:
+    return np.asarray(pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False))
 
 
-def _written_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
-    """Numbers as people and spreadsheets write them. Each distinct cell is read once."""
-    codes, distinct = pd.factorize(sheet.text(name))
+def _odd_cells(sheet: Sheet, name: str, decimal: str, keys: TraceKeys) -> Floats:
+    """Markers, and numbers as people and spreadsheets write them. Each distinct one is read once."""
+    codes, distinct = pd.factorize(sheet.frame[name])
     cells = [tidy(cell) for cell in distinct.tolist()]
-    decimal = keys.decimal or _decimal_mark(sheet, name, cells)
     values = np.full(len(cells), np.nan)
     markers, units = [], set()
     for index, cell in enumerate(cells):
@@ -112,13 +115,18 @@ def _marks_shown(cells: Iterable[str]) -> list[str]:
     return [marks[0] for marks in fits if len(marks) == 1]
 
 
-def _decimal_mark(sheet: Sheet, name: str, cells: list[str]) -> str:
+def _decimal_mark(sheet: Sheet, name: str) -> str:
     """The mark that the column shows; failing that the other columns, then the kind of file."""
-    if shown := _marks_shown(sheet.sample(name)) or _marks_shown(cells):
+    if shown := _marks_shown(sheet.sample(name)):
         return max(".,", key=shown.count)
-    doubtful = next((digits for digits in _digits(cells) if _EITHER_WAY.fullmatch(digits)), None)
-    if doubtful is None:
+    text = sheet.frame[name].astype("str")
+    marked = text[text.str.contains("[.,]")].str.strip()
+    either_way = marked.str.fullmatch(rf"[^\d.,]*{_EITHER_WAY}[^\d.,]*")
+    if shown := _marks_shown(map(tidy, marked[~either_way].head(1000))):
+        return max(".,", key=shown.count)
+    if not either_way.any():
         return "."
+    doubtful = marked[either_way].iloc[0]
     others = [cell for other in sheet.names for cell in sheet.sample(other)]
     if shown := _marks_shown(filter(is_number, others)):
         return max(".,", key=shown.count)

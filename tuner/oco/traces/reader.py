@@ -170,6 +170,8 @@ def _table(readings: Readings, slots: Ticks, rounds: int) -> Floats:
         return readings.values.reshape(rounds, -1)
     table = np.full((rounds * count, len(readings.columns)), np.nan)
     table[cells] = readings.values
+    if is_rising(cells):
+        return table.reshape(rounds, -1)
     shared = np.bincount(cells)[cells] > 1
     means = pd.DataFrame(readings.values[shared]).groupby(cells[shared]).mean()
     table[means.index] = means.to_numpy()

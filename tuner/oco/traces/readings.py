@@ -87,10 +87,11 @@ def keep_data_rows(sheet: Sheet, times: list[Stamps], columns: list[str]) -> lis
     if rows.all():
         return times
     others = np.flatnonzero(~rows)
+    others = others[_is_filled(sheet.frame.iloc[others])]
     last = len(rows) - 1 - int(rows[::-1].argmax())
     skipped = []
-    for position, row in zip(others, sheet.frame[~rows].to_dict("records"), strict=True):
-        cells = {name: tidy(str(cell)) for name, cell in row.items()}
+    for position, row in zip(others, sheet.frame.iloc[others].itertuples(False), strict=True):
+        cells = {name: tidy(str(cell)) for name, cell in zip(sheet.names, row, strict=True)}
         has_value = any(is_number(cells[name]) for name in columns)
         is_footer = position > last and len(rows) - last <= _FOOTER_ROWS
         if has_value and times and not is_footer and not _is_summary(list(cells.values())):
@@ -115,6 +116,10 @@ def _unreadable_time(sheet: Sheet, stamps: Stamps, position: int) -> Exception:
     )
 
 
+def _is_filled(frame: pd.DataFrame) -> NDArray[np.bool_]:
+    return np.any([Sheet("", frame).text(name) != "" for name in frame.columns], axis=0)
+
+
 def _is_summary(cells: list[str]) -> bool:
     return any(map(SUMMARY.fullmatch, cells))
 
@@ -124,7 +129,7 @@ def _untimed_data_rows(sheet: Sheet) -> NDArray[np.bool_]:
     rows = np.ones(len(sheet.frame), dtype=bool)
     if not all(map(pd.api.types.is_string_dtype, sheet.frame.dtypes)):
         return rows
-    rows &= np.any([sheet.text(name) != "" for name in sheet.names], axis=0)
+    rows &= _is_filled(sheet.frame)
     if len(sheet.names) == 1 and sheet.separator:
         rows |= (sheet.frame.iloc[:, 0] == "").to_numpy()  # written "", unlike an empty line
     numeric = [index for index, name in enumerate(sheet.names) if sheet.holds_numbers(name)]
@@ -146,10 +151,7 @@ def _time_order(
     """The stamps to go by, in real time, and the rows in their order."""
     if not times:
         return None, slice(None)
-    rows = np.arange(len(series))
-    moves = np.diff(times[0].ticks[series == series[0]])
-    if (moves < 0).sum() > 3 * (moves > 0).sum():  # newest first, which matters where times repeat
-        rows = rows[::-1]
+    rows = _oldest_first(times[0].ticks, series)
     stamps, *others = (
         in_real_time(each.take(rows), series[rows], keys.time_zone).take(rows) for each in times
     )
@@ -158,18 +160,26 @@ def _time_order(
     if not others and is_rising(stamps.ticks) and stamps.ticks[0] != NO_TIME:
         return stamps, slice(None)
     slots = len(distinct(stamps.ticks)) * (series.max() + 1)
-    if not stamps.dated and not keys.time and slots < len(rows):
+    if not stamps.dated and not keys.time and slots < len(series):
         return None, slice(None)  # a counter that starts over, such as the hour of the day
-    if others and slots < 0.75 * len(rows) and (table := _forecast_table(times, series)):
+    if others and slots < 0.75 * len(series) and (table := _forecast_table(times, series)):
         return table
     for other in others:
         stamps = replace(stamps, doubt=stamps.doubt or disagreement(stamps, other))
-    order = rows[np.argsort(stamps.ticks[rows], kind="stable")]
+    order = np.arange(len(series))[rows][np.argsort(stamps.ticks[rows], kind="stable")]
     if impossible := int((stamps.ticks == NO_TIME).sum()):
         sheet.notes.append(f"Skipped {counted(impossible, 'row')} at times that the clocks skip.")
     if (np.diff(order[series[order] == series[0]]) < 0).any():
         sheet.notes.append("Sorted the rows by time.")
     return stamps, order[impossible:]
+
+
+def _oldest_first(ticks: Ticks, series: Ticks) -> slice:
+    """The direction in which to go through the rows, which decides the order of repeated times."""
+    if is_rising(ticks):
+        return slice(None)
+    moves = np.diff(ticks[series == series[0]])
+    return slice(None, None, -1 if (moves < 0).sum() > 3 * (moves > 0).sum() else 1)
 
 
 def _forecast_table(times: list[Stamps], series: Ticks) -> tuple[Stamps, Ticks] | None:
