@@ -1,4 +1,4 @@
-"""The two ends of a pipe to a guarded Python process."""
+"""Guarded processes, and the two ends of a pipe to one."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -36,49 +36,58 @@ class Channel:
             raise EOFError from error
 
 
-class Child(Channel):
-    """A process that runs `serve()` of a module."""
+class Guarded:
+    """A program that ends when this process does, along with everything that it started."""
+
+    def __init__(self, command: Sequence[str], **options: Any) -> None:
+        """`options` are those of `subprocess.Popen`."""
+        guard = [sys.executable, "-P", str(Path(__file__).with_name("guard.py")), str(os.getpid())]
+        # In a session of its own, as Ctrl-C is for the owner alone to act on.
+        self.process = subprocess.Popen([*guard, *command], start_new_session=True, **options)
+
+    def kill(self) -> None:
+        """End it now. Any thread may call this."""
+        import psutil
+
+        while self.process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(self.process.pid).children(recursive=True):
+                    child.kill()
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(0.1)
+
+
+class Child(Guarded, Channel):
+    """A process that runs `serve()` of one of our modules."""
 
     def __init__(self, module: str, env: Mapping[str, str], quiet: bool = False) -> None:
-        guard = [sys.executable, "-P", str(Path(__file__).with_name("guard.py")), str(os.getpid())]
         path = json.dumps([str(Path(entry).absolute()) for entry in sys.path])
-        self._guard = subprocess.Popen(
-            [*guard, sys.executable, "-P", "-c", _START.format(module), path],
+        Guarded.__init__(
+            self,
+            [sys.executable, "-P", "-c", _START.format(module), path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL if quiet else None,
             env=env,
-            start_new_session=True,  # Ctrl-C is for the owner alone to act on.
         )
-        assert self._guard.stdin and self._guard.stdout
-        super().__init__(self._guard.stdout, self._guard.stdin)
+        assert self.process.stdin and self.process.stdout
+        Channel.__init__(self, self.process.stdout, self.process.stdin)
 
     def hang_up(self) -> None:
         """Tell the child that nothing more is coming."""
         with suppress(OSError):
             self._outgoing.close()
 
-    def kill(self) -> None:
-        """End the child and all that it started. Any thread may call this."""
-        import psutil
-
-        while self._guard.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                for process in psutil.Process(self._guard.pid).children(recursive=True):
-                    process.kill()
-            with suppress(subprocess.TimeoutExpired):
-                self._guard.wait(0.1)
-
     def end(self, grace: float = 0.0) -> int:
         """Give the child `grace` seconds to exit by itself, end it, and return its exit code."""
         try:
             with suppress(subprocess.TimeoutExpired):
-                self._guard.wait(grace)
+                self.process.wait(grace)
         finally:
             self.kill()
             self.hang_up()
             self._incoming.close()
-        return self._guard.returncode
+        return self.process.returncode
 
 
 def channel() -> Channel:

@@ -12,6 +12,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,28 +64,45 @@ def every_version(store: Store) -> Iterator[Path]:
 
 def header(folder: Path) -> Record:
     """The first record of a version's journal."""
-    reader = Reader(folder)
-    for record in reader.read():
-        return record
-    raise reader.damaged()
+    return next(Reader(folder).read())
 
 
 def find(store: Store, name: str, version: int | None = None) -> Path:
     """The folder of a study: the version given, or else the one last worked on."""
     folders = versions(home(store, name))
     if not folders:
-        near = nearest(name, {header(folder)["name"] for folder in every_version(store)})
+        near = nearest(name, _names(store))
         raise InputError(
             f"There is no study named {name!r} in {Path(store).absolute()}. "
             f"{near}`tuner list` shows what is there."
         )
     if version is None:
-        return max(reversed(folders), key=lambda folder: (folder / FILE_NAME).stat().st_mtime)
+        return max(reversed(folders), key=_last_written)
     for folder in folders:
         if version_number(folder) == version:
             return folder
     there = ", ".join(str(version_number(folder)) for folder in folders)
     raise InputError(f"Study {name!r} has no version {version}. Choose from {there}.")
+
+
+def latest(store: Store) -> Path:
+    """The folder of the study last worked on."""
+    if folder := max(every_version(store), key=_last_written, default=None):
+        return folder
+    raise InputError(
+        f"There is no study in {Path(store).absolute()}. Run one there, or name its folder "
+        "with --store."
+    )
+
+
+def _names(store: Store) -> Iterator[str]:
+    for folder in every_version(store):
+        with suppress(InputError):
+            yield header(folder)["name"]
+
+
+def _last_written(folder: Path) -> float:
+    return (folder / FILE_NAME).stat().st_mtime
 
 
 def create(study_home: Path, first: Record) -> Path:

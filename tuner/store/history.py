@@ -54,6 +54,12 @@ class History:
         """The trials that were asked for and have no outcome."""
         return list(self._running.values())
 
+    def recommended(self, otherwise: Trial | None) -> tuple[Trial | None, float | None]:
+        """The best trial and its value as the study closed, which under noise is an estimate."""
+        if self.closing and "best" in self.closing:
+            return self.trials[self.closing["best"]], self.closing["value"]
+        return otherwise, otherwise.value if otherwise else None
+
     def catch_up(self, reader: Reader) -> None:
         """Apply the records that `reader` has not yet given."""
         for record in reader.read():

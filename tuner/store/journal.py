@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-import time
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,8 +15,8 @@ from tuner.errors import InputError, StudyError
 FORMAT = 1
 FILE_NAME = "journal.jsonl"
 # A write survives the death of the process at once. Surviving a power cut takes a flush that
-# can cost more than a quick trial, so records that follow one another closely share one.
-FLUSH_SECONDS = 1.0
+# can cost more than a quick trial, so it follows in a thread, one for all the records meanwhile.
+FLUSH_SECONDS = 0.5
 
 Record = dict[str, Any]
 
@@ -26,6 +26,14 @@ def encode(record: Record) -> bytes:
     return json.dumps(record, separators=(",", ":"), default=_plain).encode() + b"\n"
 
 
+def _decode(line: bytes) -> Record | None:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) and "event" in record else None
+
+
 def _plain(item: Any) -> Any:
     return item.tolist() if hasattr(item, "tolist") else str(item)
 
@@ -33,7 +41,7 @@ def _plain(item: Any) -> Any:
 def unwritable(path: Path, error: OSError, record: Record | None = None) -> StudyError:
     """The error for a store that takes no more, which shows any result that it could not keep."""
     unsaved = ""
-    if record and "value" in record:
+    if record and "number" in record and "value" in record:
         unsaved = f" Trial {record['number']} gave {record['value']!r}, which is not recorded."
     return StudyError(
         f"Cannot write to {path}: {error.strerror}.{unsaved} Earlier trials are safe. Free some "
@@ -51,26 +59,23 @@ class Reader:
 
     def read(self) -> Iterator[Record]:
         """The records not yet read. A torn last line is not a record."""
-        if self.path.stat().st_size == self.offset:
+        if 0 < self.offset == self.path.stat().st_size:
             return
         with self.path.open("rb") as file:
             file.seek(self.offset)
             for line in file:
-                try:
-                    record = json.loads(line)
-                    if "event" not in record.keys():  # noqa: SIM118 (a list has no keys)
-                        raise ValueError
-                except (ValueError, AttributeError):
-                    if not line.endswith(b"\n") or not file.read(1):
-                        return
-                    if line.strip():
-                        raise self.damaged() from None
-                else:
+                if record := _decode(line):
                     if self.offset == 0:
                         self._check_format(record)
                     yield record
+                elif not line.endswith(b"\n") or not file.peek(1):
+                    break
+                elif line.strip():
+                    raise self.damaged()
                 self.offset += len(line)
-                self.lines += 1
+                self.lines += line.endswith(b"\n")
+        if self.offset == 0:
+            raise self.damaged()
 
     def damaged(self) -> InputError:
         """The error for the line being read."""
@@ -95,9 +100,8 @@ class Writer:
 
     def __init__(self, reader: Reader) -> None:
         """Open the file that `reader` has read to its end, dropping a torn last line."""
-        self._reader = reader
         self._file = reader.path.open("r+b", buffering=0)
-        self._flushed = time.monotonic()
+        self._flusher: threading.Timer | None = None
         self._file.truncate(reader.offset)
         self._file.seek(reader.offset - 1)
         if self._file.read(1) != b"\n":
@@ -114,10 +118,18 @@ class Writer:
             self._file.truncate(end)
             self._file.seek(end)
             raise
-        if time.monotonic() - self._flushed > FLUSH_SECONDS:
-            os.fsync(self._file.fileno())
-            self._flushed = time.monotonic()
+        if self._flusher is None:
+            flusher = self._flusher = threading.Timer(FLUSH_SECONDS, self._flush)
+            flusher.daemon = True
+            flusher.start()
 
     def close(self) -> None:
-        with self._file, suppress(OSError):
+        if flusher := self._flusher:
+            flusher.cancel()
+        self._flush()
+        self._file.close()
+
+    def _flush(self) -> None:
+        self._flusher = None
+        with suppress(OSError, ValueError):  # It may have been closed meanwhile.
             os.fsync(self._file.fileno())

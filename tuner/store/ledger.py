@@ -92,15 +92,14 @@ class Ledger:
         """Journal a record, and only then take it in, just as a later reader would."""
         self.open()
         line = encode({"time": time.time(), **record})
-        if self._writer is not None:
-            try:
-                self._writer.append(line)
-            except OSError as error:
-                raise unwritable(self._reader.path, error, record) from None
-        self.history.apply(json.loads(line))
-        if self._writer is not None:
-            self._reader.offset += len(line)
-            self._reader.lines += 1
+        if self._writer is None:
+            self.history.apply(json.loads(line))
+            return
+        try:
+            self._writer.append(line)
+        except OSError as error:
+            raise unwritable(self._reader.path, error, record) from None
+        self.history.catch_up(self._reader)
 
     def close(self) -> None:
         """Wait for the mirror, and let go of the study."""

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from tuner.notes import redact
+
 LOCAL_UI = "http://127.0.0.1:5000"
 PLACE_FILE = "mlflow.json"
 STUDY_TAG = "tuner.study"
@@ -61,11 +63,22 @@ def is_database(uri: str) -> bool:
     return uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
 
 
+def is_mirrored(folder: Path, uri: str) -> bool:
+    """Whether this is the MLflow that the study was last mirrored to, and it is still there."""
+    file = database_file(uri)
+    return _place(folder).get("uri") == redact(uri) and (file is None or file.exists())
+
+
+def _place(folder: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads((folder / PLACE_FILE).read_bytes()))
+    except FileNotFoundError:
+        return {}
+
+
 def link(folder: Path, base: str | None = None) -> str | None:
     """The address of a study's runs table, once the study has been mirrored."""
-    try:
-        place = json.loads((folder / PLACE_FILE).read_bytes())
-    except FileNotFoundError:
+    if not (place := _place(folder)):
         return None
     base = base or (place["uri"].rstrip("/") if is_server(place["uri"]) else LOCAL_UI)
     # Without workflowType, a browser's first visit lands on an empty page about language models.

@@ -136,8 +136,7 @@ def parent_entry(history: History, version: int, live: bool, since: int) -> Entr
     """The run of the study, with its best-so-far curve from the outcome numbered `since`."""
     header, closing = history.header, history.closing or {}
     best, points = _best_so_far(history, since)
-    if closing.get("best") is not None:
-        best = history.trials[closing["best"]]
+    best, value = history.recommended(best)
     status = "FINISHED" if closing and not history.running else "KILLED"
     if status == "FINISHED" and history.trials and best is None:
         status = "FAILED"
@@ -151,12 +150,11 @@ def parent_entry(history: History, version: int, live: bool, since: int) -> Entr
         tags["tuner.changes"] = text(header["changes"])
     name = header["name"] if version == 1 else f"{header['name']} v{version}"
     if best is not None:
-        value = closing.get("value", best.value)
         name += f": best {value:.5g} of {len(history.finished)} trials"
         tags["tuner.best_trial"] = str(best.number)
         tags["tuner.best_params"] = text(json.dumps(best.params, ensure_ascii=False))
         if not live:  # A tag cannot be taken back along with a batch, and the best still changes.
-            tags |= {f"best.{key(name)}": text(value) for name, value in best.params.items()}
+            tags |= {f"best.{key(name)}": text(given) for name, given in best.params.items()}
     status = "RUNNING" if live else status
     tags[STATE_TAG] = digest([tags, name, history.conclusion, history.attached])
     last = history.finished[-1].finished if history.finished else header["time"]

@@ -10,6 +10,7 @@ from pathlib import Path
 from tuner.notes import redact
 from tuner.processes import channel
 from tuner.tracking import client as mlflow
+from tuner.tracking import databases
 from tuner.tracking.destination import database_file, is_database
 from tuner.tracking.following import Receipt
 from tuner.tracking.mirror import Mirror
@@ -97,6 +98,7 @@ def _cause(error: Exception) -> str:
 def serve() -> None:
     """Take orders until the pipe is closed."""
     owner = channel()
+    databases.write_quickly()
     followers: dict[Path, Follower] = {}
     with suppress(EOFError):
         while True:
@@ -105,4 +107,6 @@ def serve() -> None:
                     followers[folder] = Follower(folder, uri, live)
                     followers[folder].start()
                 case ("finish", folder, patient):
-                    owner.send((folder, followers.pop(folder).finish(patient)))
+                    receipt = followers.pop(folder).finish(patient)
+                    databases.let_go()
+                    owner.send((folder, receipt))

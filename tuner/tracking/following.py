@@ -17,7 +17,7 @@ from typing import Any
 from tuner.notes import say
 from tuner.processes import Child
 from tuner.store import folders
-from tuner.tracking.destination import Destination, old_store_note
+from tuner.tracking.destination import Destination, old_store_note, telemetry_off
 
 REQUEST_SECONDS = "30"
 
@@ -120,8 +120,8 @@ def syncing(destination: Destination) -> Iterator[Callable[[Path], Receipt]]:
 @contextmanager
 def _process() -> Iterator[_Process]:
     # A process keeps the credentials and settings that it was started with.
-    settings = sorted(item for item in os.environ.items() if item[0].startswith("MLFLOW_"))
-    key = (os.getpid(), *settings)
+    env = {**os.environ, **telemetry_off(), "MLFLOW_TRACKING_URI": ""}
+    key = (os.getpid(), *sorted(item for item in env.items() if item[0].startswith("MLFLOW_")))
     with _mutex:
         process = _processes[key] = _processes.get(key) or _Process()
         process.users += 1

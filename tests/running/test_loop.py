@@ -1,0 +1,175 @@
+import io
+import math
+import time
+
+import pytest
+
+import tuner
+from tests.study.helpers import SPACE, Nearby, bowl, search
+from tuner.running.plan import Looks
+
+
+def raising():
+    raise ZeroDivisionError("no rows")
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (lambda: math.nan, "nan"),
+        (lambda: -math.inf, "-inf"),
+        (lambda: -(10**400), "-inf"),
+        (lambda: None, "None"),
+        (lambda: "0.1", "not a number"),
+        (lambda: {"status": "fail"}, "fail"),
+        (raising, "ZeroDivisionError: no rows\n  in raising"),
+    ],
+)
+def test_a_bad_trial_fails_with_its_cause_and_the_study_goes_on(bad, cause):
+    numbers = iter(range(6))
+    study = search(lambda params: bad() if next(numbers) == 3 else bowl(params))
+    assert [trial.number for trial in study.trials if trial.state != "complete"] == [3]
+    assert (study.trials[3].state, study.trials[3].value) == ("failed", None)
+    assert cause in study.trials[3].error
+    assert study.best.number != 3
+
+
+def test_if_the_first_trials_all_fail_it_stops_and_a_mended_objective_goes_on(tmp_path):
+    with pytest.raises(tuner.StudyError, match=r"(?s)first 8 trials all failed.*no rows"):
+        search(lambda params: raising(), name="s", store=tmp_path, trials=50)
+    with pytest.raises(tuner.StudyError, match=r"(?s)no complete trial.*no rows"):
+        _ = tuner.Study.open("s", tmp_path).best
+    study = search(name="s", store=tmp_path, trials=10)
+    assert [trial.state for trial in study.trials] == ["failed"] * 8 + ["complete"] * 2
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 3}])
+def test_a_grid_is_tried_once_and_then_said_to_be_exhausted(capsys, options):
+    space = {"a": tuner.Int(1, 3), "b": tuner.Choice(list("wxyz"))}
+    study = search(lambda params: params["a"], space, 20, sampler="gp", **options)
+    assert len({tuple(trial.params.values()) for trial in study.trials}) == len(study.trials) == 12
+    assert study.stopped == "exhausted"
+    assert "exhausted" in capsys.readouterr().err
+
+
+def test_a_time_budget_starts_no_trial_after_it():
+    study = search(lambda params: time.sleep(0.02) or 1.0, trials=None, timeout=0.1)
+    assert study.stopped == "time"
+    assert 1 <= len(study.trials) <= 5
+
+
+def test_stopping_early_is_opt_in():
+    class Sure(Nearby):
+        def converged(self, space, goal, trials):
+            return len(trials) >= 4
+
+    assert len(search(sampler=Sure(), trials=9).trials) == 9
+    study = search(sampler=Sure(), trials=9, stop_early=True)
+    assert (len(study.trials), study.stopped) == (4, "converged")
+
+
+def training(params):
+    for epoch in range(1, 11):
+        yield params["x"] + 1 / epoch
+
+
+def maximal(params):
+    return (-value for value in training(params))
+
+
+@pytest.mark.parametrize(
+    ("run", "objective"), [(tuner.minimize, training), (tuner.maximize, maximal)]
+)
+def test_pruning_ends_those_behind_the_median_and_keeps_the_winner(run, objective):
+    options = {"store": None, "sampler": "random", "progress": False}
+    full, pruned = (run(objective, SPACE, 40, prune=prune, **options) for prune in (False, True))
+    assert {len(trial.intermediate) for trial in full.trials} == {10}
+    assert (pruned.best.params, pruned.best.value) == (full.best.params, full.best.value)
+    for trial in pruned.trials[4:]:
+        finished = sorted(t.params["x"] for t in pruned.trials[: trial.number] if t.scored)
+        median = (finished[len(finished) // 2] + finished[(len(finished) - 1) // 2]) / 2
+        assert (trial.state == "pruned") == (trial.params["x"] > median)
+    assert {len(t.intermediate) for t in pruned.trials if t.state == "pruned"} == {2}
+
+
+def test_pruning_by_ask_and_tell_is_the_same():
+    study = tuner.Study(SPACE, store=None, sampler="random")
+    for _ in range(20):
+        trial = study.ask()
+        for value in training(trial.params):
+            if study.prune_if_behind(trial, value):
+                break
+        else:
+            study.tell(trial, value)
+    looped = search(training, sampler="random", trials=20, prune=True)
+    assert [(t.state, t.intermediate) for t in study.trials] == [
+        (t.state, t.intermediate) for t in looped.trials
+    ]
+
+
+def test_an_objective_that_yields_may_return_more_and_ends_when_it_diverges():
+    def objective(params):
+        yield 2.0
+        yield math.nan if params["x"] < 0 else 1.0
+        return {"loss": 0.5, "size": 3}
+
+    study = search(objective, starts=[{"x": 1}, {"x": -1}], trials=2)
+    assert [(t.state, t.value, t.metrics, t.intermediate) for t in study.trials] == [
+        ("complete", 0.5, {"size": 3}, [2.0, 1.0]),
+        ("failed", None, {}, [2.0]),
+    ]
+
+
+class Lanes:
+    lanes = 4
+
+    def __init__(self, bad=None):
+        self.calls = []
+        self.bad = bad
+
+    def measure(self, settings, share=1.0):
+        self.calls.append((len(settings), share))
+        return [
+            self.bad() if self.bad and params["x"] == 1 else tuner.Result(bowl(params) + share - 1)
+            for params in settings
+        ]
+
+
+@pytest.mark.parametrize("bad", [raising, lambda: ZeroDivisionError("no rows")])
+def test_a_failed_lane_spares_the_rest(bad):
+    study = search(Lanes(bad), sampler="random", starts=[{"x": 0}, {"x": 1}])
+    assert [trial.number for trial in study.trials if trial.state != "complete"] == [1]
+    assert "no rows" in study.trials[1].error
+
+
+def test_cheap_looks_count_by_their_cost_and_the_best_are_run_in_full():
+    objective = Lanes()
+    study = search(objective, sampler="random", trials=8, looks=Looks(10, 0.2), starts=[{"x": 1}])
+    assert objective.calls == [(4, 0.2), (4, 0.2), (2, 0.2), (4, 1.0), (2, 1.0)]
+    looks, full = study.trials[:10], study.trials[10:]
+    best_looks = sorted(looks, key=lambda trial: trial.value)[:3]
+    assert [trial.params for trial in full[:4]] == [t.params for t in (looks[0], *best_looks)]
+    assert study.best.share == 1
+    with pytest.raises(tuner.InputError, match="use up all 2 trials"):
+        search(objective, trials=2, looks=Looks(10, 0.2))
+    with pytest.raises(tuner.InputError, match="measure"):
+        search(looks=Looks(10, 0.2))
+
+
+def test_progress_off_a_terminal_is_a_plain_line_on_standard_error(capsys):
+    study = search(name="s", trials=30, progress=True)
+    line = f"s: 30 of 30 trials, best {study.best.value:.6g} (trial {study.best.number})\n"
+    assert capsys.readouterr() == ("", line)
+
+
+def test_progress_on_a_terminal_is_a_bar_with_the_best_so_far(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr("sys.stderr", screen := Terminal())
+    monkeypatch.setenv("COLUMNS", "120")
+    study = search(name="[/bold]", progress=True)
+    assert "[/bold]" in screen.getvalue()
+    assert "━" in screen.getvalue()
+    assert f"best {study.best.value:.6g}" in screen.getvalue()

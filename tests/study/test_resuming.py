@@ -1,0 +1,243 @@
+import json
+import shutil
+import signal
+
+import pytest
+
+import tuner
+from tests.study.helpers import (
+    SPACE,
+    Nearby,
+    bowl,
+    eventually,
+    run_script,
+    search,
+    sequence,
+    start_script,
+)
+from tuner.running.plan import Looks
+from tuner.task import About
+
+
+class Lanes:
+    lanes = 4
+
+    def measure(self, settings, share=1.0):
+        return [tuner.Result(bowl(params) + 1 - share) for params in settings]
+
+
+MODES = {
+    "single": {},
+    "lanes": {"objective": Lanes()},
+    "looks": {"objective": Lanes(), "looks": Looks(6, 0.25)},
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("first", [4, 7, 12])
+def test_a_study_in_two_parts_is_the_unbroken_one(tmp_path, mode, first):
+    search(name="s", store=tmp_path, trials=first, **MODES[mode])
+    resumed = search(name="s", store=tmp_path, trials=20, **MODES[mode])
+    assert sequence(resumed) == sequence(search(trials=20, **MODES[mode]))
+
+
+def test_the_default_sampler_resumes_exactly_too(tmp_path):
+    search(name="s", store=tmp_path, trials=7, sampler="gp")
+    resumed = search(name="s", store=tmp_path, trials=12, sampler="gp")
+    assert sequence(resumed) == sequence(search(trials=12, sampler="gp"))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_journal_cut_anywhere_resumes_to_the_same_study(tmp_path, mode):
+    whole = search(name="s", store=tmp_path, trials=7, **MODES[mode])
+    journal = whole.folder / "journal.jsonl"
+    text = journal.read_bytes()
+    ends = [at for at, byte in enumerate(text) if byte == ord("\n")]
+    for cut in {end + shift for end in ends[1:] for shift in (-9, 0, 1)}:
+        journal.write_bytes(text[:cut])
+        assert sequence(search(name="s", store=tmp_path, trials=7, **MODES[mode])) == sequence(
+            whole
+        )
+        events = [json.loads(line)["event"] for line in journal.read_text().splitlines()]
+        assert events.count("tell") == len(whole.trials)
+
+
+def test_ctrl_c_keeps_what_is_done_and_the_trial_is_run_again(tmp_path):
+    calls = []
+
+    def objective(params):
+        calls.append(params)
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        return bowl(params)
+
+    with pytest.raises(KeyboardInterrupt):
+        search(objective, name="s", store=tmp_path, trials=10)
+    resumed = search(objective, name="s", store=tmp_path, trials=10)
+    assert (len(calls), calls[4]) == (11, calls[5])
+    assert sequence(resumed) == sequence(search(trials=10))
+
+
+CRASHING = """
+    import os, sys, tuner
+    def loss(params):
+        if params["n"] == 2:
+            os._exit(9)
+        return params["n"]
+    study = tuner.minimize(loss, {"n": tuner.Int(1, 3)}, name="s", sampler="random")
+    print(sorted((trial.params["n"], trial.state) for trial in study.trials))
+"""
+
+
+def test_a_trial_that_keeps_killing_the_process_is_isolated_and_fails(tmp_path):
+    for _ in range(2):
+        process = start_script(tmp_path, CRASHING)
+        process.communicate()
+        assert process.returncode == 9
+    states = run_script(tmp_path, CRASHING)
+    assert states.strip() == str([(1, "complete"), (2, "failed"), (3, "complete")])
+
+
+def test_a_full_disk_is_reported_with_the_result_and_the_study_goes_on_later(tmp_path):
+    source = """
+        import resource, sys, tuner
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]),) * 2)
+        try:
+            space = {"x": tuner.Real(0, 1)}
+            tuner.minimize(lambda p: p["x"], space, 30, name="s", sampler="random")
+        except tuner.StudyError as error:
+            print(error)
+    """
+    assert "Earlier trials are safe" in run_script(tmp_path, source, "3000")
+    kept = [trial for trial in tuner.Study.open("s", tmp_path).trials if trial.scored]
+    assert run_script(tmp_path, source, "3000000") == ""
+    trials = tuner.Study.open("s", tmp_path).trials
+    assert 0 < len(kept) < sum(trial.scored for trial in trials) == 30
+    assert trials[: len(kept)] == kept
+
+
+def test_a_second_process_is_refused_until_the_first_is_dead(tmp_path):
+    source = """
+        import pathlib, time, tuner
+        study = tuner.Study({"x": tuner.Real(0, 1)}, name="s", sampler="random")
+        study.ask()
+        pathlib.Path("ready").touch()
+        time.sleep(600)
+    """
+    options = {"space": {"x": tuner.Real(0, 1)}, "name": "s", "store": tmp_path}
+    first = start_script(tmp_path, source)
+    try:
+        eventually((tmp_path / "ready").exists)
+        with pytest.raises(tuner.InputError, match="in use by another process"):
+            search(sampler="random", **options)
+        assert len(tuner.Study.open("s", tmp_path).trials) == 1
+    finally:
+        first.send_signal(signal.SIGKILL)
+        first.communicate()
+    assert [trial.state for trial in search(sampler="random", **options).trials] == ["complete"] * 6
+
+
+def test_two_objects_for_one_study_take_turns_and_see_each_others_trials(tmp_path):
+    options = {"name": "s", "store": tmp_path, "sampler": Nearby()}
+    with tuner.Study(SPACE, **options) as old:
+        asked = old.ask()
+        with tuner.Study(SPACE, **options) as new:
+            new.tell(new.ask(), 1.0)
+            new.tell(new.ask(), 2.0)
+            assert old.ask().number == 2
+    assert (asked.state, asked.value) == ("complete", 1.0)
+
+
+def test_a_moved_folder_resumes(tmp_path):
+    search(name="s", store=tmp_path / "a", trials=3)
+    shutil.move(tmp_path / "a", tmp_path / "b")
+    assert sequence(search(name="s", store=tmp_path / "b")) == sequence(search())
+    assert not (tmp_path / "a").exists()
+
+
+def test_a_newer_format_and_a_damaged_line_are_refused_and_left_as_they_are(tmp_path):
+    journal = search(name="s", store=tmp_path).folder / "journal.jsonl"
+    text = journal.read_text()
+    lines = text.splitlines(keepends=True)
+    for bad, message in (
+        (text.replace('"format":1', '"format":7'), "journal format 7"),
+        ("".join([*lines[:4], "{oops\n", *lines[5:]]), "line 5"),
+        ("".join([*lines[:2], *lines[4:]]), "line 3"),
+    ):
+        journal.write_text(bad)
+        with pytest.raises(tuner.InputError, match=message):
+            search(name="s", store=tmp_path, trials=9)
+        assert journal.read_text() == bad
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"space": {**SPACE, "x": tuner.Real(-1, 2)}}, "space.x.high was 1.0 and is now 2.0"),
+        ({"space": {"x": SPACE["x"]}}, "space.n was removed"),
+        ({"sampler": "random"}, "sampler was"),
+        ({"about": About(data={"name": "a", "hash": "f00d", "rows": 1})}, "data was null"),
+    ],
+)
+def test_a_change_starts_a_new_version_says_why_and_overwrites_nothing(
+    tmp_path, capsys, change, said
+):
+    old = search(name="s", store=tmp_path, trials=3)
+    new = search(name="s", store=tmp_path, trials=2, **change)
+    assert said in capsys.readouterr().err
+    assert len(new.trials) == 2
+    assert sequence(tuner.Study.open("s", tmp_path, version=1)) == sequence(old)
+    assert search(name="s", store=tmp_path, trials=3).folder == old.folder
+
+
+def test_without_a_name_a_study_is_always_new(tmp_path):
+    assert search(store=tmp_path).folder != search(store=tmp_path).folder
+
+
+def defined(source):
+    names = {}
+    exec(source, names)
+    return names["loss"]
+
+
+FIRST = "def scale(): return 1\ndef loss(p): return scale() * p['x']"
+
+
+@pytest.mark.parametrize("through_minimize", [True, False])
+def test_an_edited_objective_stops_the_study_until_the_user_chooses(tmp_path, through_minimize):
+    def run(source, trials, **options):
+        options |= {"name": "s", "store": tmp_path, "sampler": Nearby()}
+        if through_minimize:
+            return search(defined(source), trials=trials, **options)
+        return tuner.Study(SPACE, **options).optimize(defined(source), trials, progress=False)
+
+    first = run(FIRST, 2)
+    assert run(f"# A comment is no edit.\n\n{FIRST}", 3).folder == first.folder
+    with pytest.raises(tuner.InputError, match=r"continue.*afresh"):
+        run(FIRST.replace("1", "2"), 4)
+    assert len(tuner.Study.open("s", tmp_path).trials) == 3
+    assert run(FIRST.replace("1", "2"), 4, edited="continue").folder == first.folder
+    assert run(FIRST.replace("1", "2"), 5).folder == first.folder
+    fresh = run(FIRST.replace("1", "3"), 1, edited="afresh")
+    assert (len(fresh.trials), fresh.folder != first.folder) == (1, True)
+    assert run(FIRST.replace("1", "3"), 2, edited="afresh").folder == fresh.folder
+
+
+def test_options_that_are_not_json_come_back_as_themselves(tmp_path):
+    space = {"x": tuner.Real(0, 1), "f": tuner.Choice([bowl, (1, 2), None, int])}
+    first = search(space=space, name="s", store=tmp_path, sampler="random", trials=12)
+    again = search(space=space, name="s", store=tmp_path, sampler="random", trials=12)
+    assert sequence(again) == sequence(first)
+    assert {trial.params["f"] for trial in again.trials} == {bowl, (1, 2), None, int}
+
+
+def test_odd_names_stay_inside_the_store_and_apart(tmp_path):
+    names = ["../x", "/x", "x", "X", "..", "<script>", "a_b%", "=1+1", "探索", "x/"]
+    store = tmp_path / "deep" / "store"
+    folders = {search(name=name, store=store, trials=1).folder for name in names}
+    assert len({str(folder).lower() for folder in folders}) == len(names)
+    assert {file.parents[1] for file in tmp_path.rglob("journal.jsonl")} == set(
+        (store / "mlruns" / "studies").iterdir()
+    )
+    assert [tuner.Study.open(name, store).name for name in names] == names

@@ -1,0 +1,120 @@
+"""Whole processes in empty folders, and real servers."""
+
+import socket
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+
+import tuner
+from tests.study.helpers import (
+    SPACE,
+    bowl,
+    eventually,
+    is_alive,
+    run_script,
+    search,
+    start_script,
+)
+from tests.tracking.helpers import assert_mirrored, client_for, runs_of
+from tuner.cli.main import main
+from tuner.tracking.destination import database_uri
+from tuner.tracking.server import free_port, serving
+
+ASK_AND_TELL = """
+    import sys, time, tuner
+    study = tuner.Study({"x": tuner.Real(0, 1)}, name=sys.argv[1], sampler="random")
+    for _ in range(5):
+        trial = study.ask()
+        study.tell(trial, trial.params["x"])
+    print("mlflow" in sys.modules, flush=True)
+    time.sleep(float(sys.argv[2]))
+"""
+
+
+@pytest.fixture(autouse=True)
+def mirror_on(monkeypatch):
+    monkeypatch.setenv("TUNER_MIRROR", "on")
+
+
+def test_a_script_that_simply_exits_leaves_mlflow_complete_and_never_loads_it(tmp_path):
+    assert run_script(tmp_path, ASK_AND_TELL, "s", "0") == "False\n"
+    assert {path.name for path in tmp_path.iterdir()} == {"script.py", "mlflow.db", "mlruns"}
+    assert_mirrored("s", tmp_path)
+
+
+def test_the_mirror_does_not_outlive_a_killed_study(tmp_path):
+    driver = start_script(tmp_path, ASK_AND_TELL, "s", "600")
+    try:
+        driver.stdout.readline()
+        eventually(lambda: len(psutil.Process(driver.pid).children(recursive=True)) >= 2)
+        family = psutil.Process(driver.pid).children(recursive=True)
+    finally:
+        driver.kill()
+        driver.communicate()
+    eventually(lambda: not any(is_alive(process.pid) for process in family), seconds=20)
+
+
+def run_together(folder, names):
+    first = start_script(folder, ASK_AND_TELL, names[0], "0")
+    others = [subprocess.Popen([*first.args[:2], name, "0"], cwd=folder) for name in names[1:]]
+    assert first.communicate()[1] == ""
+    assert [process.wait() for process in (first, *others)] == [0] * len(names)
+
+
+@pytest.mark.slow
+def test_eight_studies_start_at_once_in_one_empty_folder(tmp_path):
+    run_together(tmp_path, names := [f"s{number}" for number in range(8)])
+    for name in names:
+        assert len(assert_mirrored(name, tmp_path)[1]) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("service", ["mlflow_server", "postgres"])
+def test_studies_go_where_the_tracking_uri_points(tmp_path, monkeypatch, request, service):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := request.getfixturevalue(service))
+    run_together(tmp_path, names := [uuid.uuid4().hex for _ in range(3)])
+    for name in names:
+        assert_mirrored(name, tmp_path, uri)
+    assert not (tmp_path / "mlflow.db").exists()
+    secret = urlsplit(uri).password
+    files = [file for file in tmp_path.rglob("*") if file.is_file()]
+    assert not any(secret and secret.encode() in file.read_bytes() for file in files)
+
+
+@pytest.mark.slow
+def test_the_server_is_stopped_mid_study_and_started_again(mlflow_store, tmp_path, monkeypatch):
+    port, store = free_port(), tmp_path / "ours"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"http://127.0.0.1:{port}")
+    database, client = database_uri(mlflow_store / "mlflow.db"), client_for(mlflow_store)
+    with ExitStack() as server:
+        server.enter_context(serving(database, mlflow_store, port))
+        with tuner.Study(SPACE, name="s", store=store, sampler="random") as study:
+            study.optimize(bowl, 10)
+            eventually(lambda: client.get_experiment_by_name("s") and runs_of(client, "s")[1])
+            server.close()
+            study.optimize(bowl, 20)
+            server.enter_context(serving(database, mlflow_store, port))
+            study.optimize(bowl, 30)
+        assert len(assert_mirrored("s", store, uri)[1]) == 30
+        assert study.link.startswith(uri)
+
+
+@pytest.mark.slow
+def test_a_server_that_never_answers_holds_up_no_study(mlflow_store, monkeypatch, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        search(name="s", store=mlflow_store)
+    assert "too slow" in capsys.readouterr().err
+    assert main(["sync", "--store", str(mlflow_store)]) == 0
+    assert_mirrored("s", mlflow_store)
+
+
+@pytest.mark.slow
+def test_a_few_kills_at_random_moments(request):
+    script = request.config.rootpath / "scripts" / "kills.py"
+    subprocess.run([sys.executable, script, "--kills", "8", "--per-study", "8"], check=True)

@@ -1,0 +1,76 @@
+"""`tuner list`: the studies in a store, or the trials of one."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from tuner.cli.output import Output, table
+from tuner.errors import InputError
+from tuner.notes import say
+
+_COUNTS = ("version", "complete", "failed", "pruned", "running")
+_TOO_WIDE = ("started", "error")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", help="show this study's trials")
+    parser.add_argument("--store", type=Path, default=Path(), help="the folder with mlruns/")
+    parser.add_argument("--version", type=int, help="default: the one last worked on")
+    parser.add_argument("--csv", type=Path, metavar="OUT.csv", help="also write the trials there")
+
+
+def run(args: argparse.Namespace) -> Output:
+    if args.name:
+        return _trials(args)
+    if args.csv or args.version:
+        raise InputError("--csv and --version apply to one study. Name it: tuner list NAME.")
+    return _studies(args.store)
+
+
+def _studies(store: Path) -> Output:
+    from tuner.store import folders, listing
+
+    studies = []
+    for folder in folders.every_version(store):
+        try:
+            studies.append(listing.summary(folder))
+        except InputError as error:  # One unreadable journal must not hide the others.
+            say(str(error))
+    rows = [
+        [
+            study["name"],
+            *(str(study[count]) for count in _COUNTS),
+            _cell(study["best"] and study["best"]["value"]),
+            study["updated"][:16],
+        ]
+        for study in studies
+    ]
+    text = table([["study", *_COUNTS, "best", "updated"], *rows])
+    return Output({"studies": studies}, text if rows else f"No study in {store.absolute()}.")
+
+
+def _trials(args: argparse.Namespace) -> Output:
+    from tuner.store import export, folders
+    from tuner.store.history import History
+
+    trials = History.load(folders.find(args.store, args.name, args.version)).trials
+    if args.csv:
+        args.csv.write_bytes(export.trials_csv(trials).encode())
+    names, rows = export.trial_table(trials)
+    shown = [
+        [name.partition(".")[2] or name, *map(_cell, cells)]
+        for name, *cells in zip(names, *rows, strict=True)
+        if name not in _TOO_WIDE and any(cell is not None for cell in cells)
+    ]
+    listed = [{k: v for k, v in vars(trial).items() if k != "carry"} for trial in trials]
+    text = table(list(zip(*shown, strict=True)), left=2) or "No trial yet."
+    return Output({"name": args.name, "trials": listed}, text)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,37 @@
+"""`tuner sync`: write to MLflow whatever the journals have and it lacks."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from tuner.cli.output import Output
+from tuner.errors import StudyError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", help="a study (default: all in the store)")
+    parser.add_argument("--store", type=Path, default=Path(), help="the folder with mlruns/")
+
+
+def run(args: argparse.Namespace) -> Output:
+    from tuner.store import folders
+    from tuner.store.syncing import sync
+    from tuner.tracking.destination import link
+
+    if args.name:
+        chosen = folders.versions(folders.find(args.store, args.name).parent)
+    else:
+        folders.latest(args.store)  # Says so if there is no study at all.
+        chosen = list(folders.every_version(args.store))
+    done = sync(folders.store_of(chosen[0]), chosen)
+    studies, lines = [], []
+    for folder, receipt in zip(chosen, done, strict=True):
+        study = {"name": folders.header(folder)["name"], "version": folders.version_number(folder)}
+        studies.append({**study, "written": receipt.written, "link": link(folder)})
+        state = f"{receipt.written} runs written" if receipt.written else "up to date"
+        lines.append(f"{study['name']} v{study['version']}: {receipt.problem or state}")
+    if any(receipt.problem for receipt in done):
+        raise StudyError("\n".join(["MLflow is still behind. The journals are intact.", *lines]))
+    written = sum(receipt.written for receipt in done)
+    return Output({"written": written, "studies": studies}, "\n".join(lines))

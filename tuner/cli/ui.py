@@ -1,0 +1,52 @@
+"""`tuner ui`: MLflow's UI, opened on a study's runs table."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+
+from tuner.cli.output import Output, show
+from tuner.errors import InputError, StudyError
+from tuner.notes import say
+
+USUAL_PORT = 5000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", help="a study (default: the one last worked on)")
+    parser.add_argument("--store", type=Path, default=Path(), help="the folder with mlflow.db")
+    parser.add_argument("--port", type=int, help=f"default: {USUAL_PORT}, or else any free one")
+
+
+def run(args: argparse.Namespace) -> None:
+    from tuner.store import folders
+    from tuner.store.syncing import sync
+    from tuner.tracking import destination, server
+
+    folder = folders.find(args.store, args.name) if args.name else folders.latest(args.store)
+    store = folders.store_of(folder)
+    uri = destination.Destination.of(store).uri
+    port = server.free_port(args.port) if args.port is not None else None
+    if not destination.is_mirrored(folder, uri):
+        say("Mirroring the study first.")
+        if problem := sync(store, [folder])[0].problem:
+            raise StudyError(f"The study could not be mirrored: {problem}")
+    if destination.is_server(uri):
+        _open(destination.link(folder), args.json)
+        return
+    with suppress(InputError):
+        port = port or server.free_port(USUAL_PORT)
+    port = port or server.free_port()
+    say("Starting MLflow. Ctrl-C stops it.")
+    with suppress(KeyboardInterrupt), server.serving(uri, store, port) as running:
+        _open(destination.link(folder, f"http://{server.HOST}:{port}"), args.json)
+        raise StudyError(f"MLflow's UI has stopped, with exit code {running.process.wait()}.")
+
+
+def _open(link: str | None, as_json: bool) -> None:
+    show(Output({"link": link}, str(link)), as_json=as_json)
+    if link and sys.stdout.isatty():
+        webbrowser.open(link)
