@@ -2,14 +2,20 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from tuner.errors import InputError
 from tuner.oco.traces import add_trace_options, trace_options
 from tuner.studyfile.document import StudyFile
 
+_GENERATING = ("level", "amplitude", "period", "phase", "rounds")
+
 
 def add_source(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="STUDY.toml|TRACE")
+    parser.add_argument(
+        "--trace", type=Path, help="run a study file on this trace, in place of its own data"
+    )
     parser.add_argument(
         "--switching-cost", type=float, metavar="B", help="the cost of moving the action by one"
     )
@@ -25,6 +31,9 @@ def read_source(args: Namespace) -> StudyFile:
         problem["switching_cost"] = args.switching_cost
     if ".toml" in map(str.lower, path.suffixes):
         file = StudyFile.read(path)
+        file = _on_trace(file, args.trace) if args.trace else file
+    elif args.trace:
+        raise InputError(f"--trace goes with a study file, and {path} is not one. Give one trace.")
     elif not path.expanduser().exists():
         raise InputError(f"{path} does not exist. Give the path of a study file or a trace.")
     elif args.switching_cost is None:
@@ -37,3 +46,15 @@ def read_source(args: Namespace) -> StudyFile:
         file = StudyFile({"name": path.stem, "problem": table})
     changes = {f"problem.{key}": value for key, value in problem.items()}
     return file.with_values(changes if args.seed is None else {**changes, "seed": args.seed})
+
+
+def _on_trace(file: StudyFile, trace: Path) -> StudyFile:
+    """A [noise] table stays only if the predictor needs its forecasts, now around the trace."""
+    changes: dict[str, Any] = {"problem.trace": str(trace.expanduser().absolute())}
+    if "noise" in file.content:
+        kinds = file.table("predictor").get("kind", "supplied")
+        if any(kind in str(kinds) for kind in ("supplied", "corrected")):
+            changes |= dict.fromkeys(f"noise.{key}" for key in _GENERATING)
+        else:
+            changes["noise"] = None
+    return file.with_values(changes)

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from oco_core.errors import OcoError
 from oco_core.kinds import Kinds
@@ -19,6 +20,8 @@ class Problem(Table, ABC):
     """The keys of one kind of `[problem]`. Any subclass in this package with a `kind` is found."""
 
     kind: ClassVar[str]
+    example: ClassVar[dict[str, dict[str, Any]]] = {}
+    """The tables of a study that runs as it is, beyond the kind, for `tuner new`."""
 
     @abstractmethod
     def task(self, file: StudyFile) -> "OcoTask":
@@ -38,6 +41,11 @@ def load_problem(file: StudyFile) -> "OcoTask":
     with blaming(where):
         cls = PROBLEMS.find(str(keys.pop("kind", "tracking")), file.folder)
         return read_table(cls, keys, where).task(file)
+
+
+def located(trace: Any, folder: Path) -> Any:
+    """A path relative to the study file; an array or a data frame as it is."""
+    return folder / Path(trace).expanduser() if isinstance(trace, str | Path) else trace
 
 
 @contextmanager

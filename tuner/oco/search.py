@@ -46,7 +46,7 @@ class Part(Generic[T]):
         check: Callable[[T], object] = lambda instance: None,
         unsearched: str = "",
     ) -> None:
-        self.section, self.context, self._kinds = section, context, kinds
+        self.section, self.context, self.kinds = section, context, kinds
         self._where = file.where(section)
         table = file.table(section)
         with blaming(self._where):
@@ -100,16 +100,16 @@ class Part(Generic[T]):
         return [Path(kind.rpartition(":")[0]) for kind in kinds if ":" in kind]
 
     def _class(self, kind: str) -> type[T]:
-        return self.classes.get(kind) or self._kinds.find(kind)
+        return self.classes.get(kind) or self.kinds.find(kind)
 
     def _read_kinds(self, given: Any, folder: Path) -> dict[str, type[T]]:
         names = [given] if isinstance(given, str) else given
         if not (isinstance(names, list) and names and all(isinstance(n, str) for n in names)):
             raise InputError(
                 f"{self._where} has kind = {given!r}. Give a name or a list of names, from "
-                f"{', '.join(self._kinds)}."
+                f"{', '.join(self.kinds)}."
             )
-        classes = [self._kinds.find(name, folder) for name in names]
+        classes = [self.kinds.find(name, folder) for name in names]
         return {n if ":" in n else cls.kind: cls for n, cls in zip(names, classes, strict=True)}
 
     def _declarations(self, key: str) -> dict[str, Hyper]:

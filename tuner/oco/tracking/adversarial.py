@@ -47,9 +47,7 @@ class AdversarialTask(SmoothedTask):
         return replace(self.tuning, signal=signal, start=self.tuning.start[0].expand(len(signal), -1))
 
     def score(self, params: Params, share: float) -> Result:
-        rounds = max(round(self.keys.rounds * share), 2)
-        shorter = replace(self.tuning, signal=self.tuning.signal[:, :rounds])
-        traps = self.tuning if share == 1 else shorter
+        traps = self.tuning.until(max(round(self.keys.rounds * share), 2))
         worst = self._worst(traps, self._costs(traps, params))
         return Result(worst.loss, worst.metrics)
 

@@ -78,7 +78,7 @@ def _lookahead(task: TrackingTask, tuned: Params) -> Chart:
     marks = {"tuned": float(tuned[LOOKAHEAD])}
     if (bound := task.evidence.bound(max(swept))) is not None:
         series.append(Series.of("AFHC's bound V(w)", np.arange(len(bound)) + 1, _array(bound)))
-        if (best := task.evidence.figures(tuned)["theory"]["best_lookahead"]) <= len(bound):
+        if (best := int(bound.argmin()) + 1) < len(bound):
             marks["theory's best"] = float(best)
     return Chart(
         key="lookahead",

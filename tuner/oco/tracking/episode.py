@@ -114,8 +114,15 @@ class Episode:
         count = max(round(self.scenarios * share), 1)
         scored = (self.rounds - self.first) * min(self.scenarios * share / count, 1.0)
         outside = self.outside and _Scenarios(self.outside, slice(count))
-        signal = self.signal[:count, : self.first + max(round(scored), 1)]
-        return replace(self, signal=signal, start=self.start[:count], outside=outside)
+        fewer = replace(self, signal=self.signal[:count], start=self.start[:count], outside=outside)
+        return fewer.until(self.first + max(round(scored), 1))
+
+    def until(self, stop: int) -> "Episode":
+        """The rounds before `stop`, with nothing of the later ones, not even forecasts of them."""
+        if stop >= self.rounds:
+            return self
+        outside = self.outside and _Until(self.outside, stop)
+        return replace(self, signal=self.signal[:, :stop], outside=outside)
 
     def alone(self) -> "Episode":
         """The first scenario with no dimension for scenarios, as a live controller has it."""
@@ -136,3 +143,17 @@ class _Scenarios:
 
     def __call__(self, start: int, stop: int, leads: int) -> Tensor:
         return self.outside(start, stop, leads)[self.chosen]
+
+
+@dataclass(frozen=True)
+class _Until:
+    outside: Outside
+    end: int
+
+    def __call__(self, start: int, stop: int, leads: int) -> Tensor:
+        forecasts = self.outside(start, stop, leads)
+        if stop + leads <= self.end:
+            return forecasts
+        rounds = torch.arange(start, stop, device=forecasts.device)
+        targets = rounds[:, None] + torch.arange(leads, device=forecasts.device)
+        return forecasts.masked_fill(targets[..., None] >= self.end, torch.nan)

@@ -64,7 +64,7 @@ class Evidence:
         for key, (label, kind) in kinds.items():
             plain = {ALGORITHM: "mpc", "algorithm.caution": 1.0, PREDICTOR: kind}
             if swept := self._sweep(self.task.signals.tuning, plain, LOOKAHEADS):
-                best = min(swept, key=lambda w: self.task.loss(swept[w].rounds))  # noqa: B023
+                best = min(swept, key=lambda w: self.task.loss(swept[w].rounds))
                 setting = self.task.setting({**plain, LOOKAHEAD: best})
                 found[key] = (f"{label}, lookahead {best}", setting)
         return found
@@ -83,8 +83,8 @@ class Evidence:
             figures["excess_per_round"] = theory.spread(self.excess(self.costs(tuned)))._asdict()
         if numbers := self._theory(tuned):
             figures["theory"] = numbers
-        if noise is not None and noise.figures:
-            figures["noise"] = noise.figures
+        if noise is not None and noise.diagnostics:
+            figures["noise"] = noise.diagnostics
         return figures
 
     def excess(self, costs: Costs) -> Tensor:
@@ -94,10 +94,10 @@ class Evidence:
     def bound(self, leads: int) -> Tensor | None:
         """V(1), ..., V(leads) for the noise model's own forecasts, where that is proved."""
         noise = self.task.signals.noise
-        if noise is None or not theory.has_bound(self.task.problem):
+        if noise is None or not (noise.model.efficient and theory.has_bound(self.task.problem)):
             return None
-        covariances = noise.covariances(leads)
-        return None if covariances is None else theory.afhc_bound(self.task.problem, covariances)
+        covariances = noise.model.error_covariances(min(leads, noise.model.leads or leads))
+        return theory.afhc_bound(self.task.problem, covariances)
 
     def _sweep(self, episode: Episode, params: Params, lookaheads: Sequence[int]) -> dict[int, Costs]:
         try:
@@ -139,13 +139,15 @@ class Evidence:
 
     def _theory(self, tuned: Params) -> dict[str, float]:
         noise, lookahead = self.task.signals.noise, tuned.get(LOOKAHEAD, 1)
-        leads = max(THEORY_LEADS, lookahead)
-        if noise is None or (covariances := noise.covariances(leads)) is None:
+        if noise is None or not noise.model.covariance.any():
             return {}
-        numbers = {"lower_bound": theory.lower_bound(self.task.problem, covariances)}
-        if (bound := self.bound(leads)) is not None:
+        # The shock itself is beyond any forecast; jitter and bias could be undone.
+        shock = noise.model.covariance[None]
+        numbers = {"lower_bound": theory.lower_bound(self.task.problem, shock)}
+        bound = self.bound(max(THEORY_LEADS, lookahead))
+        if bound is not None and lookahead <= len(bound):
             numbers["afhc_bound"] = float(bound[lookahead - 1])
-            numbers["best_lookahead"] = theory.best_lookahead(self.task.problem, covariances)
+            numbers["best_lookahead"] = int(bound.argmin()) + 1
             numbers["least_afhc_bound"] = float(bound.min())
         return numbers
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from oco_core.limits import MAX_ROUNDS
-from tuner.oco.problems import Problem
+from tuner.oco.problems import Problem, located
 from tuner.oco.traces import TraceKeys
 from tuner.studyfile.document import StudyFile
 from tuner.studyfile.tables import Table
@@ -54,6 +55,11 @@ class TrackingKeys(TraceKeys, CostKeys, Problem):
     """Follow a trace, or a signal from `[noise]`, at the least cost of misses and moves."""
 
     kind: ClassVar[str] = "tracking"
+    example: ClassVar[dict[str, dict[str, Any]]] = {
+        "problem": {"switching_cost": 20.0},
+        "noise": {"kind": "ar", "ar": 0.8, "sd": 3.0, "level": 100.0, "amplitude": 40.0},
+        "predictor": {"kind": ["holt-winters", "ewma"]},
+    }
 
     trace: Any = Field(None, description="the file of the signal; without one, [noise] makes it")
     warm_up: int | None = Field(
@@ -82,17 +88,16 @@ class TrackingKeys(TraceKeys, CostKeys, Problem):
 
         return TrackingTask(file, self)
 
-    def data(self, file: StudyFile, device: Any) -> Any:
-        """The `Data` to tune and judge on. A user's own problem may make its own."""
-        from tuner.oco.tracking.data import read_data
-
-        return read_data(file, self, device)
+    def source(self, folder: Path) -> Any:
+        """The trace: a path, an array or a data frame. A user's own problem may make its own."""
+        return located(self.trace, folder)
 
 
 class AdversarialKeys(CostKeys, Problem):
     """The worst case over a family of signals that are built to mislead lookahead."""
 
     kind: ClassVar[str] = "adversarial"
+    example: ClassVar[dict[str, dict[str, Any]]] = {"problem": {"switching_cost": 1.0}}
 
     rounds: int = Field(512, ge=2, le=MAX_ROUNDS // 100, description="the length of each signal")
     worst: Literal["competitive_ratio", "regret"] = Field(

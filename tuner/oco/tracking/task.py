@@ -33,7 +33,7 @@ class TrackingTask(SmoothedTask):
     def __init__(self, file: StudyFile, keys: TrackingKeys) -> None:
         super().__init__(file)
         self.keys = keys
-        self.signals: Data = keys.data(file, self.device)
+        self.signals = Data(file, keys, self.device)
         self.data, self.notes = self.signals.identity, self.signals.notes
         self.units = "rounds" if self.signals.trace else "scenarios"
         self.read_parts(self.signals.whole.problem, self.signals.history, self._usual, keys.tune_on)
@@ -95,7 +95,8 @@ class TrackingTask(SmoothedTask):
             "rounds": episode.rounds,
             "warm_up": episode.first,
         }
-        return Simulation(metrics, decisions[0].numpy(force=True), trace and trace.times)
+        times = None if trace is None or trace.times is None else trace.times[: episode.rounds]
+        return Simulation(metrics, decisions[0].numpy(force=True), times)
 
     def controller(self, params: Mapping[str, Any]) -> Controller | None:
         from oco_core.controller import Controller
@@ -116,6 +117,8 @@ class TrackingTask(SmoothedTask):
             rollout.algorithm_state,
             rollout.predictor_state,
             forecast=forecast,
+            rounds=episode.rounds,
+            about={"columns": list(trace.columns)} if (trace := self.signals.trace) else None,
         )
 
     def baselines(self, tuned: Params) -> dict[str, tuple[str, Params]]:
