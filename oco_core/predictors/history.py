@@ -85,7 +85,8 @@ class History:
         predictor = stack(candidates, signal.device)
         start = signal[: rounds // 4].nanmean(0).nan_to_num().expand(len(candidates), -1)
         forecasts, _ = predictor.run(predictor.init(start), signal, self.leads, given)
-        skipped = min(max(one.warm_up for one in candidates), rounds // 2)
+        # The earliest forecasts rest on little data, and would ask for too much caution.
+        skipped = min(max(rounds // 3, predictor.warm_up), rounds // 2)
         errors = mean_squared_errors(forecasts[:, skipped:], signal[skipped:]).nanmean(-1)
         errors = errors.nan_to_num(nan=torch.inf)
         # Ties go to the first point, so that rounding, and with it the data's units, cannot choose.

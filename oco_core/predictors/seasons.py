@@ -3,10 +3,12 @@
 A season of m rounds puts lines in the spectrum at the multiples of 1 / m. Each line is measured
 against the spectrum around it, so trends, drifts and coloured noise, which make no lines, are not
 taken for seasons. The strongest season is removed and the search repeated, which finds a week
-behind a day. Whole-number lengths are then settled by leave-one-season-out error.
+behind a day. Whole-number lengths are then settled, and ranked, by how well they fit.
 """
 
 import math
+from collections.abc import Iterable
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -19,6 +21,7 @@ MOST_SEASONS = 3
 FEWEST_CYCLES = 2.5
 HARMONICS = 24
 OVERSAMPLING = 8
+CHARGE = 2.5  # for each number fitted, in variances of the noise
 # Lengths that clocks and calendars give. A weak season cannot be told from its neighbours, and
 # then one of these is the better guess.
 DAYS = (24, 48, 96, 144, 288, 720, 1440, 2880, 8640, 86400)
@@ -33,16 +36,57 @@ def find_seasons(series: Array) -> tuple[int, ...]:
     whitened = _whiten(series)
     if whitened is None:
         return (1,)
-    found: set[int] = set()
-    rest = whitened
-    while len(found) < MOST_SEASONS and (season := _strongest(rest)) and season not in found:
-        found |= _with_divisor(whitened, season)
-        rest = rest - _phase_means(rest, season)[0]
-        if np.nanvar(rest) < 1e-3 * np.nanvar(whitened):
+    error = cache(lambda season: _fit(whitened, season)[1])
+    none = error(1)
+    found = [season for season in _search(whitened) if error(season) < none]
+    if not found:
+        return (1,)
+
+    def shortest_of_the_best(seasons: Iterable[int]) -> int:
+        seasons = list(seasons)
+        least = min(map(error, seasons))
+        return min(
+            season for season in seasons if error(season) <= least + 0.003 * abs(none - least)
+        )
+
+    best = shortest_of_the_best(length for season in found for length in _divisors(season))
+    # A jagged profile spreads over so many lines that the spectrum may show only a part of it.
+    multiples = range(best, min(12 * best, int(whitened.shape[1] / FEWEST_CYCLES)) + 1, best)
+    longer = [season for season in multiples if error(season) < 0.85 * error(best) - 1e-3 * none]
+    best = shortest_of_the_best(longer) if longer else best
+
+    others = {season for season in found if not _related(season, best)}
+    if parts := _divisors(best)[1:]:
+        others.add(shortest_of_the_best(parts))
+    useful = [season for season in others if none - error(season) > 0.4 * (none - error(best))]
+    ranked = (best, *sorted(useful, key=error))[:MOST_SEASONS]
+    return ranked if error(best) < 0.8 * none else (*ranked, 1)
+
+
+def _search(series: Array) -> list[int]:
+    """Take out the strongest season, again and again, while one stands out."""
+    found: list[int] = []
+    rest = series
+    while len(found) < MOST_SEASONS and np.nanvar(rest) > 1e-3 * np.nanvar(series):
+        season = _strongest(rest)
+        if season is None:
             break
-    ranked = sorted(found, key=lambda season: _error(whitened, season))[:MOST_SEASONS]
-    clear = ranked and _error(whitened, ranked[0]) < 0.8 * _error(whitened, 1)
-    return tuple(ranked) if clear else (*ranked, 1)
+        found.append(season)
+        rest = (
+            rest - np.tile(_fit(rest, season)[0], -(-rest.shape[1] // season))[:, : rest.shape[1]]
+        )
+    return found
+
+
+def _divisors(season: int) -> list[int]:
+    """The season and its larger divisors, longest first."""
+    return [season // k for k in range(1, HARMONICS + 1) if season % k == 0 and season > k]
+
+
+def _related(one: int, other: int) -> bool:
+    """Whether one is nearly a multiple of the other, and so an echo of it."""
+    ratio = max(one, other) / min(one, other)
+    return abs(ratio - round(ratio)) < 0.1
 
 
 def _whiten(series: Array) -> Array | None:
@@ -126,41 +170,27 @@ def _settle(series: Array, rough: int) -> int:
     blur = max(1.0, 0.25 * rough**2 / rounds)
     near = range(max(2, rough - min(3, int(blur))), rough + min(3, int(blur)) + 1)
     usual = [length for length in CALENDAR if abs(length - rough) <= blur]
-    # Lengths that fit equally well differ in their error by about this share, through chance.
-    luck = 4 * math.sqrt(rough) / np.isfinite(series).sum() * math.sqrt(len(series))
-    return min(
-        (length for length in (*usual, *near) if 2 * length <= rounds),
-        key=lambda length: _error(series, length) * (1 - 1.5 * luck * (length in usual)),
-    )
+    errors = {length: _fit(series, length)[1] for length in (*usual, *near) if 2 * length <= rounds}
+    least = min(errors.values())
+    # What chance can add to the true length's error, and what a season that varies can.
+    slack = 12 * least / np.isfinite(series).sum() + 0.005 * (np.nanvar(series) - least)
+    return min(errors, key=lambda length: errors[length] - max(0.0, slack) * (length in usual))
 
 
-def _with_divisor(series: Array, season: int) -> set[int]:
-    """`season`, and the divisor that holds most of it; only that one, if it holds it all."""
-    divisors = [season // k for k in range(2, HARMONICS + 1) if season % k == 0 and season > k]
-    errors = {length: _error(series, length) for length in divisors}
-    if not errors:
-        return {season}
-    best = min(errors, key=errors.__getitem__)
-    whole, none = _error(series, season), _error(series, 1)
-    if errors[best] > none - 0.3 * abs(none - whole):
-        return {season}
-    if errors[best] <= whole + 1e-3 * none:
-        return _with_divisor(series, best)
-    return {season, best}
+def _fit(series: Array, season: int) -> tuple[Array, float]:
+    """The profile (channels, season), with as many harmonics as pay their way, and its error.
 
-
-def _phase_means(series: Array, season: int) -> tuple[Array, Array]:
-    """For each entry, the mean and the number of the values present at its phase."""
-    channels, rounds = series.shape
-    padded = np.pad(series, ((0, 0), (0, -rounds % season)), constant_values=np.nan)
-    cycles = padded.reshape(channels, -1, season)
-    counts = np.isfinite(cycles).sum(1).astype(float)
+    The error is the mean square left over, plus a charge for each harmonic (Mallows' Cp).
+    """
+    padded = np.pad(series, ((0, 0), (0, -series.shape[1] % season)), constant_values=np.nan)
+    cycles = padded.reshape(len(series), -1, season)
+    counts = np.isfinite(cycles).sum(1)
     means = np.nansum(cycles, 1) / np.maximum(counts, 1)
-    return np.tile(means, cycles.shape[1])[:, :rounds], np.tile(counts, cycles.shape[1])[:, :rounds]
-
-
-def _error(series: Array, season: int) -> float:
-    """The mean squared error of foretelling each value by the others at its phase."""
-    means, counts = _phase_means(series, season)
-    errors = np.where(counts > 1, (series - means) * counts / np.maximum(counts - 1, 1), series)
-    return float(np.nanmean(errors**2))
+    within = np.nansum((cycles - means[:, None]) ** 2)
+    charge = 2 * CHARGE * len(series) * within / max(1, counts.sum() - (counts > 0).sum())
+    lines = np.fft.rfft(means)
+    savings = 2 * counts.mean() / season * (np.abs(lines) ** 2).sum(0)
+    harmonics = int((savings - charge).cumsum().argmax())
+    profile = np.fft.irfft(lines[:, : harmonics + 1], season)
+    left = within + (counts * (means - profile) ** 2).sum()
+    return profile, float((left + charge * harmonics) / counts.sum())

@@ -21,8 +21,8 @@ def _most_taps(history: History) -> int:
 def _taps(history: History) -> int:
     """Enough to reach past the longest season that fits in the range."""
     most = _most_taps(history)
-    reach = max(season + 2 for season in history.seasons if season + 2 <= most)
-    return max(reach, min(16, most // 2))
+    reaches = [season + 2 for season in history.seasons if season + 2 <= most]
+    return max([*reaches, min(16, most // 2)])
 
 
 @dataclass(frozen=True, kw_only=True)
