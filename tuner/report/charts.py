@@ -50,14 +50,16 @@ class Colours(dict[str, str]):
         return chosen
 
 
-def draw(chart: Chart, colours: Colours) -> Picture:
-    """The picture of a chart."""
+def draw(chart: Chart, colours: Colours, log_y: bool = False) -> Picture:
+    """The picture of a chart. `log_y` asks for a logarithmic axis if every value is positive."""
     values = [np.array(series.y, dtype=float).clip(-LARGEST, LARGEST) for series in chart.series]
-    painter = {"lines": _lines, "bars": _bars, "spread": _spread}[chart.kind]
-    return painter(chart, values, colours.among([series.label for series in chart.series]))
+    chosen = colours.among([series.label for series in chart.series])
+    if chart.kind == "lines":
+        return _lines(chart, values, chosen, log_y)
+    return (_bars if chart.kind == "bars" else _spread)(chart, values, chosen)
 
 
-def shared_scale(series: Sequence[np.ndarray]) -> tuple[Scale, list[bool]]:
+def shared_scale(series: Sequence[np.ndarray], log: bool = False) -> tuple[Scale, list[bool]]:
     """One scale for several series, and whether each is on it."""
     known = [values[np.isfinite(values)] for values in series]
     reach = np.array([np.abs(values).max(initial=0) for values in known])
@@ -68,17 +70,17 @@ def shared_scale(series: Sequence[np.ndarray]) -> tuple[Scale, list[bool]]:
     jumps = np.flatnonzero(ladder[middle + 1 :] > factor * ladder[middle:-1])
     shown = reach <= (ladder[middle + jumps[0]] if jumps.size else np.inf)
     kept = [values for values, on in zip(known, shown, strict=True) if on and values.size]
-    apart = Scale.around([np.median(values) for values in kept]).log
+    apart = log or Scale.around([np.median(values) for values in kept]).log
     everything = np.concatenate([np.empty(0), *kept])
     return Scale.around(everything, log=apart and bool((everything > 0).all())), shown.tolist()
 
 
-def _lines(chart: Chart, values: list[np.ndarray], colours: list[str]) -> Picture:
+def _lines(chart: Chart, values: list[np.ndarray], colours: list[str], log_y: bool) -> Picture:
     places = [_places(series.x) for series in chart.series]
     dated = any(x.dtype == object for x in places)
     detailed = not chart.stepped and max(map(len, values), default=0) > 150
     axes = new_axes(FULL if dated or detailed else HALF)
-    scale, shown = shared_scale(values)
+    scale, shown = shared_scale(values, log_y)
     for at, (series, x, y) in enumerate(zip(chart.series, places, values, strict=True)):
         axes.plot(
             x,
@@ -125,7 +127,7 @@ def _bars(chart: Chart, values: list[np.ndarray], colours: list[str]) -> Picture
         if not alone and drawn.patches:
             drawn.patches[0].set(**listed(series.label))
         for row, length in zip(rows, lengths, strict=True):
-            text = "" if np.isnan(length) else f" {number(float(length))}"
+            text = "" if np.isnan(length) else f"\N{EN SPACE}{number(float(length))}"
             axes.text(max(length, 0) if text else 0, row, text, va="center", color=MUTED, size=8)
     scale = Scale.around(np.concatenate([[0], *values]), log=False)
     room = 0.25 * (scale.high - scale.low) or 1

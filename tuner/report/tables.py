@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from tuner.findings import Interval, number
+from tuner.findings import number
 
 METRIC_NAMES = {
     "regret": "regret",
@@ -29,8 +30,21 @@ class Table:
     words: tuple[int, ...] = (0,)
     strong: set[int] = field(default_factory=set)
 
+    @property
+    def names(self) -> int:
+        """How many columns of words come before the first of numbers."""
+        return min(set(range(len(self.columns) + 1)) - set(self.words))
 
-def interval_text(interval: Interval | None) -> str:
+
+class Estimate(Protocol):
+    """A mean with the ends of its interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+def interval_text(interval: Estimate | None) -> str:
     """Such as "1.5 (0.2 to 2.8)"."""
     if interval is None:
         return ""

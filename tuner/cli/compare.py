@@ -1,0 +1,94 @@
+"""`tuner compare`: a leaderboard, with each contender tuned on an equal budget."""
+
+from __future__ import annotations
+
+import textwrap
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tuner.cli.output import Output, table
+from tuner.cli.source import add_source, read_source
+from tuner.tracking.following import standby
+
+if TYPE_CHECKING:
+    from tuner.compare import Comparison
+
+WIDTH = 100
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_source(parser)
+    parser.add_argument("--trials", type=int, help="the budget of each contender")
+    parser.add_argument(
+        "--by",
+        choices=["algorithm", "predictor"],
+        help="whose kinds to compare (default: the first that lists several)",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="also save it there, as .md, .csv, .tex or .html; may be repeated",
+    )
+    parser.add_argument("--name", help="the comparison's name (default: the file's)")
+    parser.add_argument("--workers", type=int, help="how many trials run at once")
+    parser.add_argument("--dask", metavar="ADDRESS", help="run trials on this Dask scheduler")
+    parser.add_argument(
+        "--edited", choices=["continue", "afresh"], help="how to go on after an edit to your code"
+    )
+    parser.add_argument("--store", default=".", help="the folder for mlflow.db and mlruns/")
+
+
+def run(args: Namespace) -> Output:
+    file = read_source(args).with_values({} if args.name is None else {"name": args.name})
+    with standby():  # MLflow loads in its own process while this one loads torch.
+        from tuner.compare.comparison import writer
+        from tuner.compare.running import compare
+
+        for path in args.out:
+            writer(path)
+        comparison = compare(
+            file,
+            args.store,
+            by=args.by,
+            trials=args.trials,
+            workers=args.workers,
+            executor=args.dask,
+            edited=args.edited,
+        )
+    comparison.files += map(comparison.save, args.out)
+    return Output(_summary(comparison), _text(comparison))
+
+
+def _summary(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "name": comparison.name,
+        "by": comparison.by,
+        "trials": comparison.budget,
+        "verdict": " ".join(comparison.verdict),
+        "sweep": comparison.sweep,
+        "boards": [board.model_dump(exclude={"charts"}) for board in comparison.boards],
+        "exponents": [exponent.model_dump() for exponent in comparison.exponents],
+        "report": comparison.files[0],
+        "files": comparison.files,
+        "mlflow": comparison.link,
+    }
+
+
+def _text(comparison: Comparison) -> str:
+    from tuner.compare import tables
+
+    shown = (tables.leaderboard(comparison), tables.growth(comparison), tables.changes(comparison))
+    blocks = [
+        f"{each.title}:\n{table([each.columns, *each.rows], each.names)}"
+        for each in shown
+        if each.rows
+    ]
+    blocks.append("\n".join(textwrap.fill(sentence, WIDTH) for sentence in comparison.verdict))
+    places = [f"Saved   {path}" for path in comparison.files]
+    if comparison.link:
+        places.append(f"MLflow  {comparison.link}")
+    return "\n\n".join([*blocks, "\n".join(places)])

@@ -1,0 +1,104 @@
+"""From one study file to a study for each contender at each point of the sweep."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
+
+from tuner.compare.sweep import MAX_STUDIES, Point, Sweep, point_text
+from tuner.errors import InputError
+from tuner.store.opening import MAX_NAME_LENGTH
+from tuner.studyfile.document import StudyFile
+from tuner.studyfile.loading import load
+
+if TYPE_CHECKING:
+    from tuner.oco.task import OcoTask
+
+COMPARED = ("algorithm", "predictor")
+
+
+@dataclass(frozen=True)
+class Field:
+    """Who takes part.
+
+    Attributes:
+        by: The table whose kinds are compared.
+        keys: For each kind, the keys that it takes.
+    """
+
+    file: StudyFile
+    sweep: Sweep
+    by: str
+    keys: dict[str, set[str]]
+
+    @classmethod
+    def read(cls, file: StudyFile, by: str | None) -> Field:
+        """The field of a study file, every one of whose studies is known to load."""
+        _ = file.head
+        if "problem" not in file.content:
+            raise InputError(
+                f"{file.place} has no [problem], so it has no algorithms or predictors to compare. "
+                "Tune an [objective] with `tuner run`."
+            )
+        sweep, by = Sweep.read(file), _compared(file, by)
+        if f"{by}.kind" in sweep.values:
+            raise InputError(
+                f"{file.where('sweep')} sweeps {by}.kind, but those are the contenders. List them "
+                f"as kind = [...] in [{by}]."
+            )
+        _check_size(file, sweep.size)
+        first = {key: values[0] for key, values in sweep.values.items()}
+        whole = _load(file.with_values({**first, "sweep": None}), first)
+        part = next(part for part in whole.parts if part.section == by)
+        keys = {kind: {"kind", *part.values({part.name("kind"): kind})[1]} for kind in part.classes}
+        _check_size(file, sweep.size * len(keys))
+        field = cls(file, sweep, by, keys)
+        # Each is loaded again when its turn comes, so that only one holds its data at a time.
+        for point in sweep.points:
+            for kind in keys:
+                field.task(kind, point)
+        return field
+
+    def task(self, kind: str, point: Point) -> OcoTask:
+        """One kind alone, so that its ranges are its own and not the hull of everyone's."""
+        file = self.file.with_values({**point, "sweep": None})
+        table = {key: value for key, value in file.table(self.by).items() if key in self.keys[kind]}
+        changes = {self.by: {**table, "kind": kind}, "name": self.study_name(kind, point)}
+        return _load(file.with_values(changes), point)
+
+    def study_name(self, kind: str, point: Point) -> str:
+        """Such as "taxi/mpc/rounds=1000". Studies whose names are cut alike are still two."""
+        values = (point_text({key: value}) for key, value in point.items())
+        parts = [self.file.name[:100], kind, *(v.replace(" ", "").replace(",", "") for v in values)]
+        return "/".join(parts)[:MAX_NAME_LENGTH]
+
+
+def _compared(file: StudyFile, by: str | None) -> str:
+    if by is None:
+        kinds = {section: file.table(section).get("kind") for section in COMPARED}
+        several = (name for name, given in kinds.items() if isinstance(given, list) and given[1:])
+        return next(several, "algorithm")
+    if by not in COMPARED:
+        raise InputError(
+            f'by = {by!r} is not a table with kinds. Write "algorithm" or "predictor".'
+        )
+    return by
+
+
+def _check_size(file: StudyFile, studies: int) -> None:
+    if studies > MAX_STUDIES:
+        raise InputError(
+            f"{file.where('sweep')} asks for {studies:,} studies or more, and the limit is "
+            f"{MAX_STUDIES}. Sweep fewer values, or split the sweep between files."
+        )
+
+
+def _load(file: StudyFile, point: Point) -> OcoTask:
+    try:
+        task = load(file)
+        task.check_tunable()
+    except InputError as error:
+        if not point:
+            raise
+        raise InputError(f"{error} That is where [sweep] has {point_text(point)}.") from None
+    return cast("OcoTask", task)

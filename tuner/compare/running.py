@@ -1,0 +1,211 @@
+"""Tuning every contender, and pairing their results on the held-out data."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tuner.compare.comparison import Comparison
+from tuner.compare.contenders import Field
+from tuner.compare.growth import exponents
+from tuner.compare.standings import Board, Entry, Gap, Score, ranked
+from tuner.compare.sweep import Point
+from tuner.errors import StudyError
+from tuner.findings import Chart, Findings, Row
+from tuner.notes import say
+from tuner.store import folders
+from tuner.studyfile.document import Head, StudyFile
+from tuner.studyfile.running import DEFAULT_TRIALS
+from tuner.tracking.following import standby
+from tuner.trial import Result
+
+if TYPE_CHECKING:
+    from tuner.oco.task import HeldOut, OcoTask
+    from tuner.study import Study
+
+FILES = ("comparison.html", "comparison.md", "comparison.csv", "comparison.tex")
+
+
+def compare(
+    study: str | os.PathLike[str] | Mapping[str, Any] | StudyFile,
+    store: str | os.PathLike[str] | None = ".",
+    *,
+    by: str | None = None,
+    trials: int | None = None,
+    **options: Any,
+) -> Comparison:
+    """Tune each listed kind on the same budget, and rank them on the same held-out data.
+
+    Args:
+        study: A study file, or a dict of the same shape.
+        store: The folder for `mlflow.db` and `mlruns/`. None keeps everything in memory.
+        by: "algorithm" or "predictor". By default, the first that lists several kinds.
+        trials: The budget of each contender at each point of the sweep, in place of the file's.
+        options: For `Task.run`, such as `workers`.
+    """
+    if not isinstance(study, StudyFile):
+        study = StudyFile(study) if isinstance(study, Mapping) else StudyFile.read(study)
+    file = study.with_values({} if trials is None else {"trials": trials})
+    folder = None if store is None else Path(store)
+    with standby() if folder else nullcontext():
+        contest = _Contest(Field.read(file, by), folder, options)
+        comparison = contest.run()
+        if folder is not None:
+            home = (
+                folder.expanduser().resolve() / "mlruns" / "comparisons" / folders.slug(file.name)
+            )
+            comparison.files = [comparison.save(home / name) for name in FILES]
+            for opened in contest.first_studies:
+                opened.attach(comparison.files[0])
+    return comparison
+
+
+@dataclass
+class _Tuned:
+    """A contender's entry, with its loss in each held-out round or scenario, by setting."""
+
+    entry: Entry
+    held_out: dict[str, HeldOut] = field(default_factory=dict)
+    findings: Findings | None = None
+
+
+class _Contest:
+    """Runs the studies one by one, keeping only what later ones are paired with."""
+
+    def __init__(self, field: Field, store: Path | None, options: dict[str, Any]) -> None:
+        self._field, self._store, self._options = field, store, options
+        self._points = field.sweep.points
+        self._earlier: list[tuple[Board, dict[str, _Tuned]]] = []
+        self._said: set[str] = set()
+        self.first_studies: list[Study] = []
+
+    def run(self) -> Comparison:
+        field, kinds = self._field, list(self._field.keys)
+        boards = [self._board(point) for point in self._points]
+        if not any(board.leaders for board in boards):
+            cause = boards[-1].entries[-1].tuned.error
+            raise StudyError(f"Every {field.by} failed. The last cause was: {cause}")
+        horizon = field.sweep.horizon
+        return Comparison(
+            name=field.file.name,
+            by=field.by,
+            kinds=kinds,
+            budget=_budget(field.file.head),
+            sweep=field.sweep.values,
+            boards=boards,
+            exponents=list(exponents(boards, horizon, kinds)) if horizon else [],
+            source=field.file.source,
+            link=next((study.link for study in self.first_studies), None),
+        )
+
+    def _board(self, point: Point) -> Board:
+        done: dict[str, _Tuned] = {}
+        for kind in self._field.keys:
+            task = self._field.task(kind, point)
+            done[kind] = self._tune(kind, task)
+
+        def gap(entry: Entry, other: Entry, setting: str = "tuned") -> Gap:
+            return _gap(
+                task, done[entry.kind].held_out[setting], done[other.kind].held_out["tuned"]
+            )
+
+        entries = ranked([tuned.entry for tuned in done.values()], gap)
+        leader = entries[0]
+        for entry in entries if leader.rank else ():
+            for setting in done[entry.kind].held_out:
+                if entry.scores[setting] is not leader.tuned:
+                    entry.scores[setting].behind = gap(entry, leader, setting)
+        findings = done[leader.kind].findings
+        board = Board(
+            point=point,
+            judged_on=task.judged_on,
+            loss_label=task.loss_label,
+            default_label=task.default_label,
+            entries=entries,
+            references={
+                row.label: _score(row, row.saving and Gap.of(row.saving, row.loss or 0))
+                for row in (findings.rows if findings else [])
+                if not row.params
+            },
+            charts=[] if point else _together([done[entry.kind] for entry in entries]),
+        )
+        self._pair_with_first_values(board, done, task)
+        return board
+
+    def _tune(self, kind: str, task: OcoTask) -> _Tuned:
+        name = task.file.name
+        # Every study reads the same data, and its notes are worth hearing once.
+        task.notes = [note for note in task.notes if note not in self._said]
+        self._said.update(task.notes)
+        try:
+            study = task.run(self._store, report=False, **self._options)
+            _ = study.best
+        except StudyError as error:
+            say(f"{name} is left unranked. {error}")
+            failed = {setting: Score(error=str(error)) for setting in ("tuned", "default")}
+            return _Tuned(Entry(kind=kind, study=name, **failed))
+        if not self._earlier:
+            self.first_studies.append(study)
+        findings = Findings.model_validate(study.findings)
+        rows = {row.key: row for row in findings.rows if row.key in ("tuned", "default")}
+        held_out = {key: task.hold_out(row.params) for key, row in rows.items() if not row.error}
+        entry = Entry(
+            kind=kind,
+            study=name,
+            trials=sum(trial.state != "running" for trial in study.trials),
+            tuned=_score(rows["tuned"]),
+            default=_score(rows["default"]),
+            theory=findings.figures.get("theory_exponents", {}),
+        )
+        if winner := held_out.get("tuned"):
+            # A limit on what only the search measures, such as one fold's cost, stands as it was.
+            metrics = study.best.metrics | winner.metrics
+            entry.within_limits = study.goal.feasible(Result(winner.loss, metrics))
+            if "default" in held_out:
+                entry.saved = _gap(task, held_out["default"], winner)
+        return _Tuned(entry, held_out, findings)
+
+    def _pair_with_first_values(self, board: Board, done: dict[str, _Tuned], task: OcoTask) -> None:
+        """Along each swept key, where the held-out rounds or scenarios are the same ones."""
+        sweep = self._field.sweep
+        for key, values in sweep.values.items():
+            first = {**board.point, key: values[0]}
+            for other, before in self._earlier:
+                alike = (other.judged_on, other.loss_label) == (board.judged_on, board.loss_label)
+                if other.point != first or not alike or key == sweep.horizon:
+                    continue
+                for kind, now in done.items():
+                    ours, theirs = now.held_out.get("tuned"), before[kind].held_out.get("tuned")
+                    if ours and theirs and ours.losses.shape == theirs.losses.shape:
+                        now.entry.changes[key] = _gap(task, ours, theirs)
+        if any(board.point[key] == values[0] for key, values in sweep.values.items()):
+            self._earlier.append((board, done))
+
+
+def _budget(head: Head) -> int | None:
+    return head.trials or (None if head.timeout else DEFAULT_TRIALS)
+
+
+def _gap(task: OcoTask, first: HeldOut, second: HeldOut) -> Gap:
+    return Gap.of(task.saving(first, second), second.loss)
+
+
+def _score(row: Row, behind: Gap | None = None) -> Score:
+    return Score(
+        params=row.params, loss=row.loss, metrics=row.metrics, behind=behind, error=row.error
+    )
+
+
+def _together(contenders: list[_Tuned]) -> list[Chart]:
+    """Each study's curves and spread, with the winners of all in place of its own baselines."""
+    charts: dict[str, Chart] = {}
+    for tuned in contenders:
+        for chart in tuned.findings.charts if tuned.findings else []:
+            if chart.stepped or chart.kind == "spread":
+                joint = charts.setdefault(chart.key, chart.model_copy(update={"series": []}))
+                joint.series.append(chart.series[0].model_copy(update={"label": tuned.entry.kind}))
+    return list(charts.values())

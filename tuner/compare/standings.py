@@ -1,0 +1,119 @@
+"""The results of a comparison as plain data, and the ranking that calls a tie a tie."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tuner.findings import Chart, Interval, Record
+
+NEGLIGIBLE = 1e-3
+"""Tuning again with another seed moves a loss by about this share, which pairing cannot see."""
+
+
+class Gap(Record):
+    """A paired difference between two held-out losses, with its 95% interval.
+
+    Attributes:
+        tie: Whether the interval holds zero, or lies wholly within what is negligible.
+    """
+
+    mean: float
+    low: float
+    high: float
+    tie: bool
+
+    @classmethod
+    def of(cls, difference: Interval, loss: float) -> Gap:
+        small = max(abs(difference.low), abs(difference.high)) <= NEGLIGIBLE * abs(loss)
+        return cls(**difference.model_dump(), tie=difference.tie or small)
+
+
+class Score(Record):
+    """One setting on the held-out data.
+
+    Attributes:
+        loss: None if it failed, and then `error` says why.
+        behind: Its loss less the leader's, paired. None for the leader.
+    """
+
+    params: dict[str, Any] = {}
+    loss: float | None = None
+    metrics: dict[str, float] = {}
+    behind: Gap | None = None
+    error: str | None = None
+
+
+class Entry(Record):
+    """One contender at one point of the sweep.
+
+    Attributes:
+        study: The name of its study, which `trials` counts the finished trials of.
+        rank: From 1; those that tie share one. None if it failed.
+        within_limits: Whether it kept the study's `limits` on the held-out data.
+        saved: The default's loss less the tuned one's, paired.
+        changes: For each swept key, its loss less that at the key's first value, paired.
+        theory: The growth exponents that the theory promises, by metric.
+    """
+
+    kind: str
+    study: str
+    trials: int = 0
+    tuned: Score
+    default: Score
+    rank: int | None = None
+    within_limits: bool = True
+    saved: Gap | None = None
+    changes: dict[str, Gap] = {}
+    theory: dict[str, float] = {}
+
+    @property
+    def scores(self) -> dict[str, Score]:
+        return {"tuned": self.tuned, "default": self.default}
+
+
+class Board(Record):
+    """The contenders at one point of the sweep, best first.
+
+    Attributes:
+        references: What hindsight achieves, by label.
+        charts: The contenders' curves together, if there is no sweep.
+    """
+
+    point: dict[str, Any]
+    judged_on: str
+    loss_label: str
+    default_label: str
+    entries: list[Entry]
+    references: dict[str, Score] = {}
+    charts: list[Chart] = []
+
+    @property
+    def leaders(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.rank == 1]
+
+    def entry(self, kind: str) -> Entry:
+        return next(entry for entry in self.entries if entry.kind == kind)
+
+
+def ranked(entries: Sequence[Entry], gap: Callable[[Entry, Entry], Gap]) -> list[Entry]:
+    """The entries in order, with their ranks set. `gap` gives the first less the second.
+
+    The best, and all that tie with it, share a rank; then likewise
+    among the rest. Those that break the limits come after those that keep them.
+    """
+    waiting = [entry for entry in entries if entry.tuned.loss is not None]
+    waiting.sort(key=lambda entry: (not entry.within_limits, entry.tuned.loss))
+    placed: list[Entry] = []
+    while waiting:
+        head, *others = waiting
+        rank, waiting = len(placed) + 1, []
+        head.rank = rank
+        placed.append(head)
+        for entry in others:
+            if entry.within_limits == head.within_limits and gap(entry, head).tie:
+                entry.rank = rank
+                placed.append(entry)
+            else:
+                waiting.append(entry)
+    return placed + [entry for entry in entries if entry.tuned.loss is None]

@@ -1,0 +1,153 @@
+"""A comparison as tables of text, for the terminal, the page, Markdown and LaTeX."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tuner.compare.standings import NEGLIGIBLE, Board, Entry, Score
+from tuner.compare.sweep import Point, short_key, value_text
+from tuner.findings import Interval, in_words, number
+from tuner.report.tables import METRIC_NAMES, Table, counted, interval_text
+
+if TYPE_CHECKING:
+    from tuner.compare.comparison import Comparison
+
+
+def every_table(comparison: Comparison) -> list[Table]:
+    """Those that have rows."""
+    makers = (leaderboard, growth, changes, settings)
+    return [table for table in (make(comparison) for make in makers) if table.rows]
+
+
+def leaderboard(comparison: Comparison) -> Table:
+    """Two rows for each contender: tuned, and at its default."""
+    boards, keys = comparison.boards, list(comparison.boards[0].point)
+    scores = [s for board in boards for entry in board.entries for s in entry.scores.values()]
+    metrics = [name for name in METRIC_NAMES if any(name in score.metrics for score in scores)]
+    ranks = ["rank"] if len(comparison.kinds) > 1 else []
+    rows: list[list[str]] = []
+    strong = set()
+    for board in boards:
+        lead = _values(board.point)
+        for rank, kind, setting, score, result in _lines(board):
+            if ranks and rank in ("1", "=1"):
+                strong.add(len(rows))
+            figures = [score.loss, *map(score.metrics.get, metrics)]
+            names = [*lead, *([rank] if ranks else []), kind, setting]
+            rows.append([*names, *map(number, figures), interval_text(score.behind), result])
+            lead = [""] * len(keys)
+    names = [*map(short_key, keys), *ranks, comparison.by, "setting"]
+    measures = [" or ".join(dict.fromkeys(board.loss_label for board in boards))]
+    measures += [*map(METRIC_NAMES.__getitem__, metrics), "behind the leader (95%)"]
+    data = {board.judged_on for board in boards}
+    budget = counted(comparison.budget, "trial") if comparison.budget else "the same time"
+    return Table(
+        f"After {budget} each, on {data.pop() if len(data) == 1 else 'held-out data'}",
+        [*names, *measures, ""],
+        rows,
+        "The search never saw this data. Intervals are paired. One that includes zero, or stays "
+        f"within {NEGLIGIBLE:.1%} of the loss, is a tie.",
+        (*range(len(names)), len(names) + len(measures)),
+        strong,
+    )
+
+
+def growth(comparison: Comparison) -> Table:
+    """The fitted exponents, tuned and default side by side, and the theory's."""
+    exponents = comparison.exponents
+    has_theory = any(exponent.theory is not None for exponent in exponents)
+    rows: dict[tuple[str, ...], list[str]] = {}
+    for exponent in exponents:
+        names = (*_values(exponent.point), exponent.kind, METRIC_NAMES[exponent.metric])
+        theory = "-" if exponent.theory is None else f"{exponent.theory:.2f}"
+        cells = rows.setdefault(names, ["-", "-", *([theory] if has_theory else [])])
+        cells[exponent.setting == "default"] = exponent.reason or _power(exponent.fitted)
+    labels = [*map(short_key, exponents[0].point if exponents else ()), comparison.by, "growth of"]
+    measures = ["tuned (95%)", f"{comparison.boards[0].default_label} (95%)"]
+    return Table(
+        "Growth exponents over the horizon",
+        [*labels, *measures, *(["theory's bound"] if has_theory else [])],
+        [[*names, *cells] for names, cells in rows.items()],
+        "The p in c T^p, by least squares on logarithms. An interval needs three horizons.",
+        tuple(range(len(labels))),
+    )
+
+
+def changes(comparison: Comparison) -> Table:
+    """Each swept value against the key's first, on the same held-out data."""
+    rows = [
+        [
+            *_values(board.point),
+            entry.kind,
+            f"{short_key(key)} = {value_text(comparison.sweep[key][0])}",
+            interval_text(change),
+            "tie" if change.tie else "higher" if change.mean > 0 else "lower",
+        ]
+        for board in comparison.boards
+        for entry in board.entries
+        for key, change in entry.changes.items()
+    ]
+    names = [*map(short_key, comparison.boards[0].point), comparison.by, "against"]
+    return Table(
+        f"The change in tuned {comparison.boards[0].loss_label} along the sweep",
+        [*names, "change (95%)", ""],
+        rows,
+        words=(*range(len(names)), len(names) + 1),
+    )
+
+
+def settings(comparison: Comparison) -> Table:
+    """What tuning chose, and what that saved."""
+    rows = [
+        [
+            *_values(board.point),
+            entry.kind,
+            str(entry.trials),
+            interval_text(entry.saved),
+            entry.tuned.error or _chosen(entry, comparison.by),
+        ]
+        for board in comparison.boards
+        for entry in board.entries
+    ]
+    names = [*map(short_key, comparison.boards[0].point), comparison.by]
+    columns = [*names, "trials", "saved by tuning (95%)", "tuned setting"]
+    return Table("What tuning chose", columns, rows, words=(*range(len(names)), len(columns) - 1))
+
+
+def _lines(board: Board) -> Iterator[tuple[str, str, str, Score, str]]:
+    """Rank, contender, setting, score and result."""
+    for entry in board.entries:
+        shared = sum(other.rank == entry.rank for other in board.entries) > 1
+        rank = "-" if entry.rank is None else f"{'=' if shared else ''}{entry.rank}"
+        result = _result(entry.tuned) if entry.within_limits else "over the limits"
+        yield rank, entry.kind, "tuned", entry.tuned, result
+        yield "", "", board.default_label, entry.default, _result(entry.default)
+    for label, score in board.references.items() if not board.point else ():
+        yield "", label, "in hindsight", score, ""
+
+
+def _result(score: Score) -> str:
+    if score.error:
+        return "failed"
+    if score.behind is None:
+        return ""
+    return "tie" if score.behind.tie else "behind" if score.behind.mean > 0 else "ahead"
+
+
+def _chosen(entry: Entry, by: str) -> str:
+    params = {name.removeprefix(f"{by}."): value for name, value in entry.tuned.params.items()}
+    del params["kind"]
+    return in_words(params)
+
+
+def _values(point: Point) -> list[str]:
+    return [value_text(value) for value in point.values()]
+
+
+def _power(fitted: Interval | None) -> str:
+    if fitted is None:
+        return "-"
+    ends = f" ({fitted.low:z.2f} to {fitted.high:z.2f})" if math.isfinite(fitted.low) else ""
+    return f"{fitted.mean:z.2f}{ends}"

@@ -1,0 +1,134 @@
+"""A comparison's result in plain words."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from tuner.compare.standings import Board, Entry, Gap
+from tuner.compare.sweep import point_text, short_key, value_text, without
+from tuner.findings import number
+
+if TYPE_CHECKING:
+    from tuner.compare.comparison import Comparison
+
+MAX_LISTED = 6
+
+
+def sentences(comparison: Comparison) -> list[str]:
+    """The main sentence, and then whatever qualifies it."""
+    boards = comparison.boards
+    if len(boards) == 1:
+        said = [_winner(boards[0]), *_tuning(boards[0])]
+    elif len(comparison.kinds) > 1:
+        said = list(_winners(boards))
+    else:
+        said = [*_growth(comparison), *_changes(comparison)]
+        keys = _listed(list(map(short_key, comparison.sweep)))
+        said = said or [f"{comparison.kinds[0]} was tuned afresh at each value of {keys}."]
+    return [*said, *_cautions(comparison)]
+
+
+def _winner(board: Board) -> str:
+    leaders, label = board.leaders, board.loss_label
+    first, loss = leaders[0], number(leaders[0].tuned.loss)
+    if len(leaders) > 1:
+        kinds = _listed([entry.kind for entry in leaders])
+        return f"{kinds} tie for first place, with a held-out {label} of about {loss}."
+    others = [entry for entry in board.entries[1:] if entry.tuned.behind]
+    if not others:
+        return f"Tuned, {first.kind} has a held-out {label} of {loss}."
+    if first.within_limits and not others[0].within_limits:
+        return f"{first.kind} wins: it alone kept the limits, with a held-out {label} of {loss}."
+    second = min(others, key=lambda entry: (not entry.within_limits, entry.tuned.loss))
+    assert second.tuned.behind is not None
+    return (
+        f"{first.kind} wins, with a held-out {label} of {loss}. {second.kind} is next, "
+        f"higher by {_sized(second.tuned.behind)}."
+    )
+
+
+def _tuning(board: Board) -> Iterator[str]:
+    judged = [(entry.kind, entry.saved) for entry in board.entries if entry.saved]
+    helped = [kind for kind, saved in judged if saved.mean > 0 and not saved.tie]
+    tied = [kind for kind, saved in judged if saved.tie]
+    harmed = [kind for kind, saved in judged if saved.mean < 0 and not saved.tie]
+    for kinds, verb in ((helped, "beat"), (tied, "only tied with"), (harmed, "lost to")):
+        if kinds:
+            whom = f"all {len(kinds)}" if len(kinds) == len(board.entries) > 2 else _listed(kinds)
+            yield f"Tuning {verb} the {board.default_label} for {whom}."
+
+
+def _winners(boards: Sequence[Board]) -> Iterator[str]:
+    places = defaultdict(list)
+    for board in boards:
+        if board.leaders:
+            places[tuple(sorted(entry.kind for entry in board.leaders))].append(board.point)
+    always = [kind for kind in next(iter(places)) if all(kind in kinds for kinds in places)]
+    if len(places) == 1:
+        yield f"{_leading(always)} at every point of the sweep."
+        return
+    if always:
+        yield f"{_listed(always)} won or tied for first place at every point of the sweep."
+    else:
+        yield "No contender is first at every point of the sweep."
+    for kinds, points in list(places.items())[:MAX_LISTED]:
+        yield f"{_leading(kinds)} at {_listed([f'({point_text(point)})' for point in points])}."
+
+
+def _leading(kinds: Sequence[str]) -> str:
+    return f"{kinds[0]} wins" if len(kinds) == 1 else f"{_listed(kinds)} tie for first place"
+
+
+def _growth(comparison: Comparison) -> Iterator[str]:
+    fitted = defaultdict(list)
+    for exponent in comparison.exponents:
+        if exponent.setting == "tuned" and exponent.fitted:
+            where = f" at {point_text(exponent.point)}" if exponent.point else ""
+            fitted[exponent.metric].append(f"T^{exponent.fitted.mean:.2f}{where}")
+    for metric, powers in fitted.items():
+        yield f"Tuned at each horizon T, {metric} grows as {_listed(powers)}."
+
+
+def _changes(comparison: Comparison) -> Iterator[str]:
+    changes = [
+        (board, key, change)
+        for board in comparison.boards
+        for key, change in board.entries[0].changes.items()
+    ]
+    for board, key, change in changes if len(changes) <= MAX_LISTED else []:
+        first, others = value_text(comparison.sweep[key][0]), without(board.point, key)
+        way = "ties with" if change.tie else "is above" if change.mean > 0 else "is below"
+        yield (
+            f"With {point_text({key: board.point[key]} | others)}, the held-out {board.loss_label} "
+            f"{way} that with {short_key(key)} = {first}: the difference is {_sized(change)}."
+        )
+
+
+def _cautions(comparison: Comparison) -> Iterator[str]:
+    entries = [entry for board in comparison.boards for entry in board.entries]
+
+    def named(found: list[Entry]) -> str:
+        return _listed([entry.study if comparison.sweep else entry.kind for entry in found])
+
+    if failed := [entry for entry in entries if entry.tuned.error]:
+        yield f"{named(failed)} failed, with no rank: {failed[-1].tuned.error}"
+    if outside := [entry for entry in entries if not entry.within_limits]:
+        yield f"{named(outside)} broke the limits on held-out data, which ranks below keeping them."
+    if over := [entry for entry in entries if entry.trials > (comparison.budget or entry.trials)]:
+        most = max(entry.trials for entry in over)
+        yield (
+            f"{named(over)} had more than {comparison.budget} trials, from an earlier run. "
+            f"For equal budgets, ask for {most} trials."
+        )
+
+
+def _sized(gap: Gap) -> str:
+    return f"{number(gap.mean)} (95% interval {number(gap.low)} to {number(gap.high)})"
+
+
+def _listed(items: Sequence[str]) -> str:
+    if len(items) > MAX_LISTED + 1:
+        items = [*items[:MAX_LISTED], f"{len(items) - MAX_LISTED} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
