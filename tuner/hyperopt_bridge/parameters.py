@@ -17,7 +17,9 @@ from tuner.space.choice import option_key
 from tuner.space.distributions import TAIL, Drawn, Weighted
 from tuner.space.parameters import is_finite
 
-_CONTINUOUS = {q + log + base for q in ("", "q") for log in ("", "log") for base in ("uniform", "normal")}
+_CONTINUOUS = {
+    q + log + base for q in ("", "q") for log in ("", "log") for base in ("uniform", "normal")
+}
 
 
 def read(graph: Graph, label: str) -> tuple[Drawn | Choice, dict[int, Any]]:
@@ -128,7 +130,11 @@ def _choice(graph: Graph, label: str, chances: dict[int, float]) -> tuple[Choice
     options: dict[Any, Any] = {}
     weights: dict[Any, float] = {}
     for raw, option in by_raw.items():
-        key = option_key(option) if isinstance(option, str | int | float | tuple | dict) else id(option)
+        key = (
+            option_key(option)
+            if isinstance(option, str | int | float | tuple | dict)
+            else id(option)
+        )
         by_raw[raw] = options.setdefault(key, option)
         weights[key] = weights.get(key, 0.0) + chances[raw]
     if len(set(weights.values())) == 1:
@@ -154,6 +160,8 @@ def _words(branch: Node) -> list[str]:
     keys = sorted(parts, key=lambda key: key not in ("type", "kind", "name", "model"))
     nodes = [without_casts(node) for node in (branch, *(parts[key] for key in keys))]
     values = [node.obj for node in nodes if node.name == "literal"]
-    names = [value if isinstance(value, str) else getattr(value, "__name__", "") for value in values]
+    names = [
+        value if isinstance(value, str) else getattr(value, "__name__", "") for value in values
+    ]
     labels = [label_of(node) for node in nodes if node.name == "hyperopt_param"]
     return [name for name in names + labels if name]

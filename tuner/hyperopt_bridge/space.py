@@ -28,12 +28,19 @@ class HyperoptSpace(Space):
                 declared[label], self._options[label] = parameters.read(graph, label)
         conditions = {label: self._when(label, declared) for label in declared}
         super().__init__(
-            {label: replace(declared[label], when=when) for label, when in conditions.items() if when}
+            {
+                label: replace(declared[label], when=when)
+                for label, when in conditions.items()
+                if when
+            }
         )
         notes = (parameters.note(graph, label, p) for label, p in self.parameters.items())
         self.notes = [note for note in notes if note]
         self._raw = {
-            label: {self.parameters[label].encode(option): raw for raw, option in reversed(options.items())}
+            label: {
+                self.parameters[label].encode(option): raw
+                for raw, option in reversed(options.items())
+            }
             for label, options in self._options.items()
             if options and label in self.parameters
         }

@@ -88,7 +88,8 @@ def _ideas(space: Space, history: Any, rng: np.random.Generator) -> Iterator[Par
 
 @lru_cache(maxsize=4)
 def _domain(space: Space) -> Any:
-    return hyperopt.Domain(None, {name: _prior(name, space.parameters[name]) for name in space.names})
+    priors = [_prior(name, space.parameters[name]) for name in space.names]
+    return hyperopt.Domain(None, [priors])  # hyperopt cannot sort a graph of one empty node.
 
 
 def _prior(name: str, parameter: Parameter) -> Any:

@@ -65,13 +65,17 @@ def _slice(beliefs: Beliefs, goal: Goal, best: Params, name: str) -> Slice:
 
     space, outcome = beliefs.space, beliefs.objectives[0]
     parameter = space.parameters[name]
-    codes = np.union1d(parameter.snap(np.linspace(0, 1, _SLICE_POINTS)), parameter.encode(best[name]))
+    codes = np.union1d(
+        parameter.snap(np.linspace(0, 1, _SLICE_POINTS)), parameter.encode(best[name])
+    )
     values = [parameter.decode(code) for code in codes]
     settings = [space.encode(space.complete({**best, name: value})) for value in values]
     mean, sd = outcome.model.predict(beliefs.features(np.array(settings)))
     # Equally likely quantiles carry the normal distribution back through the warp. Nothing is
     # drawn as worse than the worst trial by more than the trials' span: that would be all warp.
-    ceiling = outcome.warped(2 * np.ptp(beliefs.history.outcomes[:, 0] / 2) + outcome.losses(outcome.values.max()))
+    ceiling = outcome.warped(
+        2 * np.ptp(beliefs.history.outcomes[:, 0] / 2) + outcome.losses(outcome.values.max())
+    )
     shocks = ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
     losses = outcome.losses(np.minimum(mean + sd * shocks, ceiling))
     incumbent = outcome.losses(beliefs.expected[beliefs.leaders[0], 0])

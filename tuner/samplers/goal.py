@@ -172,7 +172,9 @@ def _limit(name: str, given: Any) -> Limit:
             f"The limit on {name!r} is {given!r}. Give a number, meaning at most that, "
             'or {"min": a, "max": b} with either end.'
         )
-    limit = Limit(-math.inf if low is None else float(low), math.inf if high is None else float(high))
+    limit = Limit(
+        -math.inf if low is None else float(low), math.inf if high is None else float(high)
+    )
     if limit.low > limit.high:
         raise InputError(f"The limit on {name!r} has min = {low} above max = {high}. Swap them.")
     return limit

@@ -1,24 +1,22 @@
 """Noticing that an objective is noisy when nobody said so.
 
 A rough loss looks as noisy to a model as a noisy one, and only a repeat tells them apart. So when
-the model suspects noise, one trial moves the best setting by a millionth of a range. A loss that
+the model suspects noise, one trial moves a good setting by a ten-millionth of a range. A loss that
 then jumps is noisy. An exact repeat, such as one given to `add`, settles the matter too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tuner.samplers.base import Proposal
 from tuner.samplers.draws import keys
 from tuner.samplers.goal import Goal
 from tuner.space import Space
-from tuner.trial import Params, Trial
+from tuner.trial import Trial
 
 PROBE = "noise probe"
-_NUDGE = 1e-6
-_JUMP = 0.01
-"""The share of the suspected noise by which a probe must differ to prove it."""
+_NUDGE = 1e-7
 
 
 def is_noisy(space: Space, goal: Goal, trials: Sequence[Trial]) -> bool:
@@ -37,17 +35,22 @@ def is_noisy(space: Space, goal: Goal, trials: Sequence[Trial]) -> bool:
 
 
 def may_probe(goal: Goal, trials: Sequence[Trial]) -> bool:
-    """A second probe, much later, makes up for two draws that agreed by chance."""
-    probes = [place for place, trial in enumerate(trials) if trial.origin == PROBE]
-    return goal.noisy is None and (not probes or (len(probes) == 1 and len(trials) > 2 * probes[0] + 10))
+    """Whether noise was neither declared nor probed for."""
+    return goal.noisy is None and all(trial.origin != PROBE for trial in trials)
 
 
-def probe(space: Space, best: Trial, suspected: float) -> Proposal | None:
-    """A near twin of `best`, to test for noise of sd `suspected`; None if it has no real range."""
-    for name, value in best.params.items():
-        parameter = space.parameters[name]
-        if parameter.size is None:
+def probe(space: Space, leaders: Iterable[Trial], jump: float) -> Proposal | None:
+    """A near twin of a good trial, which proves noise if its value differs by over `jump`.
+
+    A loss may step at a round number, such as an end of a range, so those values stay put.
+    """
+    for trial in leaders:
+        for name, value in trial.params.items():
+            parameter = space.parameters[name]
+            if parameter.size is not None or not trial.scored:
+                continue
             code = parameter.encode(value)
-            twin: Params = {**best.params, name: parameter.decode(code + (_NUDGE if code < 0.5 else -_NUDGE))}
-            return Proposal(twin, PROBE, {"twin": best.value, "jump": _JUMP * suspected})
+            if 0.001 < code < 0.999 and all(float(f"{x:.8g}") != x for x in (value, code)):
+                twin = {**trial.params, name: parameter.decode(code + _NUDGE)}
+                return Proposal(twin, PROBE, {"twin": trial.value, "jump": jump})
     return None

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.space.labels import label, plain
+from tuner.space.labels import holds, label, plain
 from tuner.space.parameters import Array, Parameter, When, is_finite
 
 MAX_OPTIONS = 10_000
@@ -60,9 +60,9 @@ class Choice(Parameter):
         if not 1 <= self.size <= MAX_OPTIONS:
             raise ValueError(f"a choice needs 1 to {MAX_OPTIONS:,} options. For more, use Int.")
         for index, option in enumerate(self.options):
-            if isinstance(option, Parameter):
+            if holds(option, lambda item: isinstance(item, Parameter)):
                 raise ValueError(
-                    "an option is itself a parameter. Declare it under its own name, "
+                    "an option holds a parameter. Declare it under its own name, "
                     "with when={...} to tie it to an option."
                 )
             if self.encode(option) != index:

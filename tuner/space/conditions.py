@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
+from tuner.errors import nearest
 from tuner.space.choice import MAX_OPTIONS, Choice
 from tuner.space.parameters import Parameter
 
@@ -31,8 +31,7 @@ def resolve(parameter: Parameter, parameters: Mapping[str, Parameter]) -> list[C
 def _codes(name: str, wanted: Any, parameters: Mapping[str, Parameter]) -> frozenset[float]:
     parent = parameters.get(name)
     if parent is None:
-        near = get_close_matches(str(name), list(parameters), n=1)
-        remedy = f"Did you mean {near[0]!r}?" if near else "Name a choice or an integer."
+        remedy = nearest(str(name), parameters).strip() or "Name a choice or an integer."
         raise ValueError(f"its condition names {name!r}, which is not in the space. {remedy}")
     if parent.size is None:
         raise ValueError(

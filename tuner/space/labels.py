@@ -1,10 +1,10 @@
-"""How any object that is an option or a constant reads in a journal or in MLflow."""
+"""Options and constants may be any objects: how they read in a journal, and what they hold."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from enum import Enum
 from typing import Any
 
@@ -38,3 +38,18 @@ def label(value: Any, depth: int = 0) -> Any:
         return sorted((label(item, depth + 1) for item in value), key=str)
     name = getattr(value, "__name__", None)
     return name if isinstance(name, str) else _ADDRESS.sub("", repr(value))
+
+
+def holds(root: Any, wanted: Callable[[Any], bool]) -> bool:
+    """Whether `root`, or anything in its dicts, lists and tuples, is wanted."""
+    level = [root]
+    for _ in range(MAX_DEPTH):
+        if any(map(wanted, level)):
+            return True
+        containers = {id(item): item for item in level if isinstance(item, Mapping | list | tuple)}
+        level = [
+            inner
+            for item in containers.values()
+            for inner in (item.values() if isinstance(item, Mapping) else item)
+        ]
+    return False

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from difflib import get_close_matches
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice, product
@@ -13,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tuner.errors import InputError
+from tuner.errors import InputError, nearest
 from tuner.space.choice import Choice
 from tuner.space.conditions import Clause, resolve
 from tuner.space.distributions import rebuild
-from tuner.space.labels import MAX_DEPTH, label
+from tuner.space.labels import holds, label
 from tuner.space.parameters import Array, Parameter
 from tuner.trial import Params
 
@@ -57,7 +56,7 @@ class Space:
         """The space for a dict of parameters and constants, or for a hyperopt space."""
         if isinstance(space, Space):
             return space
-        if _holds(space, lambda item: type(item).__module__.startswith("hyperopt.")):
+        if holds(space, lambda item: type(item).__module__.startswith("hyperopt.")):
             from tuner.hyperopt_bridge.space import HyperoptSpace
 
             return HyperoptSpace(space)
@@ -91,8 +90,7 @@ class Space:
             raise InputError(f"A setting is a dict from names to values, not {params!r}.")
         for name in params:
             if name not in self.parameters:
-                near = get_close_matches(str(name), self.names, n=1)
-                remedy = f"Did you mean {near[0]!r}?" if near else "Remove it."
+                remedy = nearest(str(name), self.names).strip() or "Remove it."
                 raise InputError(f"The space has no parameter {name!r}. {remedy}")
 
         def given(name: str, parameter: Parameter) -> Any:
@@ -253,7 +251,7 @@ def _parameter(name: Any, given: Any) -> Parameter:
         raise InputError(f"A parameter is named {name!r}. Name it with a non-empty string.")
     with blaming(name):
         if not isinstance(given, Parameter):
-            if _holds(given, lambda item: isinstance(item, Parameter)):
+            if holds(given, lambda item: isinstance(item, Parameter)):
                 raise ValueError(
                     "it holds parameters inside it, but a space is flat. Give each its own name, "
                     "with when={...} where it belongs to one option of a choice."
@@ -266,21 +264,6 @@ def _parameter(name: Any, given: Any) -> Parameter:
             raise ValueError(f"its default cannot be used: {error}") from None
     parameter: Parameter = given
     return parameter
-
-
-def _holds(root: Any, wanted: Callable[[Any], bool]) -> bool:
-    """Whether `root`, or anything in its dicts, lists and tuples, is wanted."""
-    level = [root]
-    for _ in range(MAX_DEPTH):
-        if any(map(wanted, level)):
-            return True
-        containers = {id(item): item for item in level if isinstance(item, Mapping | list | tuple)}
-        level = [
-            inner
-            for item in containers.values()
-            for inner in (item.values() if isinstance(item, Mapping) else item)
-        ]
-    return False
 
 
 def _parents_first(conditions: Mapping[str, list[Clause]]) -> list[str]:

@@ -6,6 +6,7 @@ Everything is a logarithm, so the factors add, and none underflows far from the 
 from __future__ import annotations
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
 from tuner.samplers.gp.features import Features
@@ -14,6 +15,8 @@ from tuner.samplers.gp.surrogate import Score, Surrogate, chance_below, log_ei, 
 from tuner.space.parameters import Array
 
 _MARGIN = 0.01
+_SAFE = -0.4
+"""On the way from a success (-1) to a failure (1), where to stop: three trials in ten then fail."""
 _FANTASIES = 16
 _FRONT_SIZES = {2: 48, 3: 16, 4: 10}
 _MAX_BOXES = 64
@@ -50,21 +53,26 @@ def noisy_gain(
     return score
 
 
+def front_to_beat(reached: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The front of (n, k) warped objectives, thinned if it is large, and a reference point."""
+    front = reached[undominated(reached)]
+    spread = np.maximum(np.ptp(front, axis=0), 0.1 * np.ptp(reached, axis=0) + 1e-3)
+    # A reference near the front fills its middle in, and one beyond all trials extends its ends.
+    reference = (reached if rng.random() < 0.5 else front).max(axis=0) + 0.2 * spread
+    # Boxes multiply quickly with the size of the front and the number of objectives.
+    return rng.permutation(front)[: _FRONT_SIZES.get(len(reference), 6)], reference
+
+
 def hypervolume_gain(
-    outcomes: list[Outcome], reached: Array, believed: Array, rng: np.random.Generator
+    outcomes: list[Outcome], front: Array, reference: Array, believed: Array
 ) -> Score:
-    """Log expected gain in the volume dominated by `reached`: (n, k) warped objectives.
+    """Log expected gain in the volume that an (n, k) front dominates, up to `reference`.
 
     With the open region tiled by boxes [l, u] and independent objectives, it is exactly
     sum over boxes of prod over objectives of (EI(u) - EI(l)).
     """
-    front = reached[undominated(reached)]
-    spread = np.maximum(np.ptp(front, axis=0), 0.1 * np.ptp(reached, axis=0) + 1e-3)
-    reference = front.max(axis=0) + 0.2 * spread
-    # Boxes multiply quickly with the size of the front and the number of objectives.
-    front = rng.permutation(front)[: _FRONT_SIZES.get(len(outcomes), 6)]
     low, high = open_boxes(front, reference)
-    volume = (high - np.maximum(low, front.min(axis=0) - spread)).prod(axis=1)
+    volume = (high - np.maximum(low, 2 * front.min(axis=0) - reference)).prod(axis=1)
     largest = np.argsort(-volume, kind="stable")[:_MAX_BOXES]
     corners = np.stack([np.maximum(low[largest], -1e3), high[largest]])  # (2, b, k)
     models = [outcome.believing(believed) for outcome in outcomes]
@@ -90,12 +98,15 @@ def undominated(losses: Array) -> np.ndarray:
     return np.array(front)
 
 
-def chance_of_success(features: Features, fits: Fits, ran: Array, failed: Array) -> Score:
+def chance_of_success(
+    features: Features, fits: Fits, ran: Array, failed: Array, fluke: float
+) -> Score:
     """The log of the chance that a point does not fail, from the points that ran and failed.
 
     A smooth model of the labels finds which parameters matter. A rough one then interpolates
     them: it is sure of failure between failures, and even between a failure and a success, so
-    the search bisects towards an edge.
+    the search bisects towards an edge. A failure is a fluke with probability `fluke`, so the chance
+    is never below that of all the failures nearer than the nearest success being flukes.
     """
     ran, failed = ran[-MAX_POINTS // 2 :], failed[-MAX_POINTS // 2 :]
     points = np.vstack([ran, failed])
@@ -105,17 +116,22 @@ def chance_of_success(features: Features, fits: Fits, ran: Array, failed: Array)
     relative = smooth.lengthscales / smooth.lengthscales.min()
     rough = smooth._replace(signal=1.0, trend=0.0, lengthscales=relative**2)
     model = Surrogate(features, rough, points, labels[:, None], exact + 1e-6, smoothness=0.5)
-    chance = chance_below(model, 0.0)
-    return lambda points: 2 * chance(points)
+    chance = chance_below(model, _SAFE)
+    scale = rough.lengthscales
+
+    def score(points: Array) -> Array:
+        nearest = cdist(points / scale, ran / scale).min(axis=1, keepdims=True)
+        between = (cdist(points / scale, failed / scale) < nearest).sum(axis=1)
+        return np.asarray(np.logaddexp(2 * chance(points), (1 + between) * np.log(fluke)))
+
+    return score
 
 
 def distance_from(pending: Array, radius: float) -> Score:
-    """A penalty within about `radius` of any pending point, so that a batch spreads out."""
+    """A steep penalty within `radius` of any pending point, so that a batch spreads out."""
 
     def score(points: Array) -> Array:
-        squared = (points**2).sum(axis=1)[:, None] + (pending**2).sum(axis=1)
-        nearest = (squared - 2 * points @ pending.T).min(axis=1)
-        return np.asarray(-50 * np.maximum(1 - np.sqrt(np.maximum(nearest, 0)) / radius, 0))
+        return np.asarray(-1e12 * np.maximum(1 - cdist(points, pending).min(axis=1) / radius, 0))
 
     return score
 

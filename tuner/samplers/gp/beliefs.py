@@ -59,8 +59,8 @@ class Beliefs:
         """The (m, k) warped objectives expected at points."""
         return np.stack([outcome.mean(points) for outcome in self.objectives], axis=1)
 
-    def worth(self, kind: str, rng: np.random.Generator) -> Score:
-        """The acquisition function."""
+    def worth(self, kind: str, bold: bool, rng: np.random.Generator) -> Score:
+        """The acquisition function. A `bold` one is readier to take a failure for a fluke."""
         features, history = self.features, self.history
         pending = features(history.pending[-MAX_POINTS:])
         failed = features(history.failed[-MAX_POINTS // 2 :])
@@ -73,7 +73,11 @@ class Beliefs:
                 hopeful &= outcome.mean(pending) <= level
         if len(failed):
             ran = self.points[self.leaders[::-1]]
-            terms.append(acquisition.chance_of_success(features, self.fits, ran, failed))
+            terms.append(
+                acquisition.chance_of_success(
+                    features, self.fits, ran, failed, 0.4 if bold else 0.1
+                )
+            )
         if len(pending):
             terms.append(acquisition.distance_from(pending, K.get("apart", 0.03)))
         if history.feasible.any():  # Until then, the only gain is to keep the limits.
@@ -89,14 +93,17 @@ class Beliefs:
             reached = np.vstack([reached, self.means(hopeful)])
         believed = np.vstack([hopeful, others])
         if len(self.objectives) > 1:
-            return acquisition.hypervolume_gain(self.objectives, reached, believed, rng)
+            front, reference = acquisition.front_to_beat(reached, rng)
+            return acquisition.hypervolume_gain(self.objectives, front, reference, believed)
         if self.noisy:
             rivals = np.vstack([self.points[feasible], hopeful])
             others = np.vstack([self.points[~feasible], others])
             return acquisition.noisy_gain(first, rivals, others, kind, rng)
         return acquisition.expected_gain(first, reached.min(), believed, kind)
 
-    def candidates(self, kind: str, radius: float | None, rng: np.random.Generator) -> tuple[Array, Array]:
+    def candidates(
+        self, kind: str, radius: float | None, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
         """(m, d) codes and their (m,) worth, best first; within `radius` of the best if given."""
         leaders = self.leaders
         if len(self.objectives) > 1:
@@ -108,8 +115,10 @@ class Beliefs:
             reach = np.ones(len(self.space.names))
             lengths = self.objectives[0].hypers.lengthscales[: len(ranges)]
             if ranges:
-                reach[ranges] = radius * (lengths / np.exp(np.log(lengths).mean())) ** K.get("ard", 1.0)
-        return search.run(self.worth(kind, rng), reach)
+                reach[ranges] = radius * (lengths / np.exp(np.log(lengths).mean())) ** K.get(
+                    "ard", 1.0
+                )
+        return search.run(self.worth(kind, radius is None, rng), reach)
 
 
 def _leaders(history: History, rng: np.random.Generator | None = None) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from tuner.samplers import noise
 from tuner.samplers.base import Proposal, Recommendation
@@ -19,8 +20,12 @@ from tuner.samplers.gp.surrogate import one_thread
 from tuner.space import Space
 from tuner.trial import Trial
 
-_SUSPECT = 0.003
+_SUSPECT = 0.01
 """The share of the variance, left unexplained by the model, that calls for a noise probe."""
+_STEEP = 8.0
+"""So does this slope between good trials, in spans of the early losses over a whole range."""
+_JUMP = 1e-3
+"""The share of a usual early gap by which a probe must differ from its twin to prove noise."""
 
 
 @one_thread()
@@ -75,14 +80,19 @@ def expects_nothing(
 
 
 def _probe(beliefs: Beliefs) -> Proposal | None:
-    """A test for noise, if the model cannot explain the losses without it."""
+    """A test for noise, if the model needs some, or good trials side by side score far apart."""
     outcome, history = beliefs.objectives[0], beliefs.history
-    own = (r for r in beliefs.leaders if history.source[r] == FULL and history.trials[r].scored)
-    row = next(own, None)
-    if row is None or outcome.hypers.noise < K.get("suspect", _SUSPECT):
+    own = beliefs.leaders[history.source[beliefs.leaders] == FULL]
+    if len(own) < 6:
         return None
-    value, above = outcome.losses(outcome.values[row] + np.sqrt([0, outcome.hypers.noise]))
-    return noise.probe(beliefs.space, history.trials[row], float(above - value))
+    losses = history.outcomes[:, 0] / 2
+    early = np.sort(np.abs(losses[np.sort(own)[:8]] - losses[own[0]]))
+    usual, span = early[len(early) // 2], early[-1]
+    good = own[: min(len(own) * 3 // 4, 32)]
+    steep = pdist(losses[good, None], "cityblock") / (0.002 + _STEEP * pdist(beliefs.points[good]))
+    if not usual or (outcome.hypers.noise < _SUSPECT and steep.max() < span):
+        return None
+    return noise.probe(beliefs.space, (history.trials[row] for row in own), float(_JUMP * usual))
 
 
 def _radius(beliefs: Beliefs, history: History, number: int) -> float | None:

@@ -43,7 +43,9 @@ class Hypers(NamedTuple):
 def trend_basis(points: Array, features: Features) -> Array:
     """(m, .) terms of a loss that is a sum over parameters, quadratic in each range."""
     squares = 3 * points[:, : len(features.ranges)] ** 2 - 0.25
-    return np.concatenate([points, K.get("sq", 1.0) * squares, np.full((len(points), 1), K.get("const", 0.5))], axis=1)
+    return np.concatenate(
+        [points, K.get("sq", 1.0) * squares, np.full((len(points), 1), K.get("const", 0.5))], axis=1
+    )
 
 
 class Prior(NamedTuple):
@@ -62,7 +64,9 @@ def prior_for(features: Features, noisy: bool, bend: bool) -> Prior:
         (K.get("s0", 0.0), K.get("ssd", 1.5), -7.0, 12.0),
         (K.get("t0", -1.0), K.get("tsd", 2.0), -30.0, 8.0),
         (-1.5, 1.5, -12.0, 2.0) if noisy else (K.get("n0", -9.0), K.get("nsd", 4.0), -25.0, 1.0),
-        (K.get("c0", 0.0), K.get("csd", 2.0), K.get("clo", -5.0), 14.0) if bend else (3.0, 2.0, 1.0, 14.0),
+        (K.get("c0", 0.0), K.get("csd", 2.0), K.get("clo", -5.0), 14.0)
+        if bend
+        else (3.0, 2.0, 1.0, 14.0),
         *[(length, K.get("lsd", 1.0), -6.0, 5.0)] * (features.groups - 1),
         (1.5, 1.0, -2.0, 6.0),
     ]

@@ -102,7 +102,9 @@ class Outcome:
             return self.model
         values = np.append(self.values, self.mean(points))[:, None]
         noise = np.append(self.noise, np.full(len(points), self.noise.min()))
-        return Surrogate(self.features, self.hypers, np.vstack([self.points, points]), values, noise)
+        return Surrogate(
+            self.features, self.hypers, np.vstack([self.points, points]), values, noise
+        )
 
 
 def located(features: Features, history: History) -> Array:

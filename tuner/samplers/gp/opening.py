@@ -43,7 +43,9 @@ def _in_order(
         yield Proposal(space.complete({}), "centre")
     looked = sum(trial.origin == "option" for trial in trials)
     if looked < _MAX_OPTION_TRIALS:
-        yield from (Proposal(params, "option") for params in _untried_options(space, goal, trials, earlier))
+        yield from (
+            Proposal(params, "option") for params in _untried_options(space, goal, trials, earlier)
+        )
     if len(trials) - K.get("optc", 0.5) * looked + len(earlier) < enough:
         yield space_filling(space, trials, seed)
 
@@ -54,7 +56,9 @@ def space_filling(space: Space, trials: Sequence[Trial], seed: int) -> Proposal:
     return Proposal(space.decode(space.draw(uniform[None])[0]), "sobol")
 
 
-def _untried_options(space: Space, goal: Goal, trials: Sequence[Trial], earlier: Sequence[Trial]) -> Iterator[Params]:
+def _untried_options(
+    space: Space, goal: Goal, trials: Sequence[Trial], earlier: Sequence[Trial]
+) -> Iterator[Params]:
     """Settings with options that no trial has had, each at its branch's defaults.
 
     The other choices are those of the best trial so far, so that good options accumulate.

@@ -69,7 +69,7 @@ class GPSampler(Sampler):
             return True
         losses = np.array([goal.losses(trial)[0] for trial in scored]) / 2
         kept = np.where([goal.feasible(trial) for trial in scored], losses, np.inf)
-        negligible = _NEGLIGIBLE * np.median(np.abs(losses[:patience] - kept.min()))
+        negligible = _NEGLIGIBLE * np.median(np.abs(losses[:5] - kept.min()))
         if not noisy and kept[:-patience].min() - kept.min() > negligible:
             return False
         from tuner.samplers.gp.decisions import expects_nothing

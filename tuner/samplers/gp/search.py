@@ -50,7 +50,9 @@ class Search:
             self._low[ranges] = np.maximum(best - reach, 0)[ranges]
             self._high[ranges] = np.minimum(best + reach, 1)[ranges]
         near = self._near(K.get("near", 256))
-        far = self._low + (self._high - self._low) * self._rng.random((K.get("far", 192), len(self._cell)))
+        far = self._low + (self._high - self._low) * self._rng.random(
+            (K.get("far", 192), len(self._cell))
+        )
         points, scores = self._try(np.vstack([near, far]))
         starts = [scores[: len(near)].argmax(), len(near) + scores[len(near) :].argmax()]
         starts.append(np.argsort(-scores[: len(near)])[8])
@@ -94,7 +96,7 @@ class Search:
         probe = np.abs(points[:, None] - self._leaders)[..., self._ranges].max(axis=2).min(axis=1)
         probe = (probe / 4).clip(1e-5, 0.05)
         previous = np.broadcast_to(self._leaders[0], points.shape)
-        for _ in range(K.get("climb", 2)):
+        for _ in range(K.get("climb", 1)):
             move, probed, probed_scores = self._ascent(points, scores, probe)
             drift = np.zeros_like(points)
             drift[:, self._ranges] = (points - previous)[:, self._ranges]

@@ -9,6 +9,7 @@ from tuner.space.parameters import Array
 
 _CLIFF = np.log(100.0)
 _STEP = np.log(5.0)
+_LARGEST_LOG = 709.78
 
 
 class Gaps:
@@ -30,7 +31,7 @@ class Gaps:
 
     def of(self, losses: Array) -> Array:
         above = losses / 2 - self._lowest
-        return _resize(above, self._given, self._kept)
+        return _resize(above, self._given, self._kept).clip(-1e200, 1e200)
 
     def losses(self, gaps: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -42,7 +43,7 @@ def _resize(values: Array, old: Array, new: Array) -> Array:
     with np.errstate(divide="ignore", over="ignore"):
         size = np.log(np.abs(values))
         shift = np.where(values > 0, np.interp(size, old, new - old), new[0] - old[0])
-        return np.asarray(np.sign(values) * np.exp(np.minimum(size + shift, 700)))
+        return np.asarray(np.sign(values) * np.exp(np.minimum(size + shift, _LARGEST_LOG)))
 
 
 class Warp:
@@ -67,7 +68,7 @@ class Warp:
         return np.asarray((logs - self._shift) / self._scale)
 
     def gaps(self, values: Array) -> Array:
-        logs = np.minimum(values * self._scale + self._shift, 700)
+        logs = np.minimum(values * self._scale + self._shift, np.log(1e200))
         return np.asarray(self._offset * np.expm1(logs))
 
     def slope(self, gaps: Array) -> Array:

@@ -1,0 +1,239 @@
+"""What the default sampler finds, on the losses where other tuners go wrong."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import pdist
+
+from tests.samplers.searching import best, bowl, search, settings, told
+from tuner.samplers import Goal, make_sampler, pareto
+from tuner.samplers.explain import explain
+from tuner.samplers.gp import models, surrogate
+from tuner.space import Choice, Int, Real, Space
+from tuner.trial import Result, Trial
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+UNIT = Real(0, 1)
+SQUARE = Space({"x": UNIT, "y": UNIT})
+LOSSES = {
+    "plain": bowl,
+    "huge": lambda p: 1e300 * bowl(p),
+    "tiny": lambda p: 1e-300 * bowl(p),
+    "offset": lambda p: 1e9 + bowl(p),
+    "exploding": lambda p: math.exp(200 * bowl(p)),
+    "spike": lambda p: -1 / (1e-9 + bowl(p)),
+    "penalty": lambda p: bowl(p) if p["x"] < 0.6 else 1e12,
+    "mostly penalty": lambda p: bowl(p) if p["x"] < 0.45 else 1.7e308,
+    "kink": lambda p: abs(p["x"] - 0.3) + abs(p["y"] - 0.3),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_the_minimum_is_found_whatever_the_scale_of_the_loss(name):
+    trials = search(SQUARE, LOSSES[name], 30)
+    assert bowl(best(trials).params) < 1e-4  # Random search gets to about 1e-2.
+    assert not make_sampler().recommend(SQUARE, Goal(), trials).estimated
+
+
+@pytest.mark.parametrize(
+    ("parameter", "loss"),
+    [
+        (Real(-1e308, 1e308), lambda x: (x / 1e308 - 0.3) ** 2),
+        (Real(1e-300, 1e300, log=True), lambda x: (math.log10(x) / 300 - 0.3) ** 2),
+        (Real(1e9, 1e9 + 1), lambda x: (x - 1e9 - 0.3) ** 2),
+        (Int(0, 10**18), lambda x: (x / 1e18 - 0.3) ** 2),
+        (Int(1, 1000, log=True), lambda x: math.log(x / 3) ** 2),
+        (Choice(list(range(200, 0, -1))), lambda x: (x / 200 - 0.3) ** 2),
+    ],
+)
+def test_extreme_ranges_are_searched_as_well_as_any(parameter, loss):
+    assert best(search({"x": parameter}, lambda p: loss(p["x"]), 15)).value < 1e-4
+
+
+def test_maximising_mirrors_minimising():
+    mirrored = search(SQUARE, lambda p: -bowl(p), 10, goal=Goal("maximize"))
+    assert settings(mirrored) == settings(search(SQUARE, bowl, 10))
+
+
+def test_a_linear_loss_reaches_its_corner_and_spends_the_budget_on_new_points():
+    trials = search(SQUARE, lambda p: p["x"] - p["y"], 40)
+    assert best(trials[:15]).params == {"x": 0.0, "y": 1.0}
+    assert len(set(settings(trials))) == 40
+
+
+def test_a_flat_loss_is_covered_evenly():
+    trials = search({"x": UNIT}, lambda p: 7.0, 16)
+    assert np.diff(sorted(trial.params["x"] for trial in trials)).max() < 0.2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_closes_in_on_the_edge_of_a_failing_region(seed):
+    trials = search({"x": UNIT}, lambda p: -p["x"] if p["x"] <= 0.7 else math.nan, 20, seed=seed)
+    assert best(trials).params["x"] > 0.698
+    assert sum(trial.params["x"] > 0.75 for trial in trials) <= 4
+
+
+def test_failures_at_random_do_not_wall_off_the_minimum():
+    def gap(seed):
+        rng = np.random.default_rng(seed)
+        return best(search(SQUARE, lambda p: bowl(p) if rng.random() > 0.2 else math.nan, 30)).value
+
+    assert np.median([gap(seed) for seed in range(3)]) < 1e-4
+
+
+def test_each_option_gets_an_early_look_at_its_defaults_and_the_best_branch_wins():
+    space = {
+        "predictor": Choice(["ewma", "window", "naive"], default="ewma"),
+        "rate": Real(0, 1, default=0.9, when={"predictor": "ewma"}),
+        "width": Int(1, 50, default=40, when={"predictor": "window"}),
+    }
+
+    def loss(p):
+        if p["predictor"] == "window":
+            return (p["width"] - 12) ** 2 / 400
+        return 0.2 + (p.get("rate", 0) - 0.8) ** 2
+
+    trials = search(space, loss, 25)
+    assert [(trial.origin, trial.params) for trial in trials[:3]] == [
+        ("default", {"predictor": "ewma", "rate": 0.9}),
+        ("option", {"predictor": "window", "width": 40}),
+        ("option", {"predictor": "naive"}),
+    ]
+    assert best(trials).params == {"predictor": "window", "width": 12}
+
+
+def test_a_choice_among_hundreds_of_names_still_tunes_the_rest():
+    space = {"name": Choice([f"n{i}" for i in range(300)]), "x": UNIT}
+    assert best(search(space, lambda p: (p["x"] - 0.3) ** 2, 25)).value < 1e-3
+
+
+def test_a_batch_spreads_out_and_still_converges():
+    trials = search(SQUARE, bowl, 24, batch=8)
+    for first in (8, 16):
+        assert pdist([list(t.params.values()) for t in trials[first : first + 8]]).min() > 0.02
+    assert best(trials).value < 1e-4
+
+
+def test_probability_of_improvement_finds_the_minimum_by_its_own_path():
+    trials = search(SQUARE, bowl, 25, sampler="gp-pi")
+    assert best(trials).value < 1e-3
+    assert settings(trials[:8]) != settings(search(SQUARE, bowl, 8))
+
+
+@pytest.mark.parametrize(
+    ("limit", "optimum"),
+    [(0.5, -math.sqrt(2.5)), ((0.4, 0.5), -math.sqrt(2.5)), (0.01, -(0.05**0.5))],
+)
+def test_it_finds_the_best_within_a_limit(limit, optimum):
+    goal = Goal(limits={"size": limit})
+
+    def outcome(p):
+        return Result(-p["x"] - 2 * p["y"], {"size": p["x"] ** 2 + p["y"] ** 2})
+
+    found = make_sampler().recommend(SQUARE, goal, search(SQUARE, outcome, 25, goal=goal))
+    assert goal.feasible(found.trial)
+    assert found.value == pytest.approx(optimum, abs=0.01)
+
+
+def test_the_front_of_zdt1_is_traced():
+    goal = Goal(objectives=["a", "b"])
+
+    def zdt1(p):
+        far = 1 + 9 * p["y"]
+        return Result(p["x"], {"a": p["x"], "b": far * (1 - math.sqrt(p["x"] / far))})
+
+    front = np.array([goal.losses(t) for t in pareto(goal, search(SQUARE, zdt1, 30, goal=goal))])
+    volume = np.diff(front[:, 0], append=1) @ np.maximum(1 - front[:, 1], 0)
+    assert volume > 0.9 * 2 / 3  # The whole front dominates 2/3 of the unit square.
+
+
+def test_five_objectives_head_for_where_they_all_agree():
+    goal = Goal(objectives=list("abcde"))
+
+    def outcome(p):
+        metrics = {name: (p["x"] - k / 4) ** 2 + p["y"] for k, name in enumerate("abcde")}
+        return Result(metrics["a"], metrics)
+
+    late = search(SQUARE, outcome, 14, goal=goal)[8:]
+    assert np.median([trial.params["y"] for trial in late]) < 0.05
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1000, 0), (1, -50)])
+def test_a_warm_start_on_any_scale_saves_trials(scale, shift):
+    space = Space({name: UNIT for name in "abcd"})
+    prior = search(space, lambda p: scale * bowl(p) + shift, 40, sampler="sobol")
+    warm = search(space, bowl, 6, prior=prior)
+    assert warm[0].origin == "warm start"
+    assert best(warm).value < 0.1 * min(best(search(space, bowl, 6)).value, warm[0].value)
+
+
+def test_a_misleading_warm_start_is_overcome():
+    prior = search(SQUARE, lambda p: -bowl(p), 30, sampler="sobol")
+    assert best(search(SQUARE, bowl, 25, prior=prior)).value < 1e-3
+
+
+def test_cheap_looks_guide_the_full_trials():
+    space = Space({name: UNIT for name in "abcd"})
+    looks = search(space, lambda p: bowl(p) / 4, 25)
+    promoted = told(25, looks[0].params, bowl(looks[0].params))
+    for look in looks:
+        look.share = 0.25
+    assert best(search(space, bowl, 29, start=[*looks, promoted])).value < 1e-3
+
+
+def test_a_setting_that_had_only_a_look_is_open_for_a_full_trial():
+    looks = [Trial(x, {"x": x}, "complete", x / 2, share=0.5) for x in range(4)]
+    trials = search({"x": Int(0, 3)}, bowl, 20, start=[*looks, told(4, {"x": 3}, 3.0)])
+    assert sorted(trial.params["x"] for trial in trials if trial.scored) == [0, 1, 2, 3]
+
+
+def test_pruned_trials_count_as_poor_though_their_partial_sums_are_low():
+    trials = []
+    for _ in range(20):
+        trials = search(SQUARE, bowl, len(trials) + 1, start=trials)
+        trial = trials[-1]
+        trial.intermediate = [trial.value / 100, trial.value]
+        if trial.params["x"] > 0.55:
+            trial.state, trial.value, trial.intermediate = (
+                "pruned",
+                trial.value / 100,
+                [trial.value / 100],
+            )
+    assert best(trials).value < 1e-3
+    assert sum(trial.state == "pruned" for trial in trials[8:]) <= 3  # Chance gives 5.
+
+
+def test_it_converges_on_a_bowl_but_not_while_it_still_gains():
+    sampler = make_sampler()
+    trials = search(SQUARE, bowl, 40)
+    assert sampler.converged(SQUARE, Goal(), trials)
+    assert not sampler.converged(SQUARE, Goal(), trials[:10])
+    blind = sorted(search(SQUARE, bowl, 30, sampler="random"), key=lambda trial: trial.value)
+    assert not sampler.converged(SQUARE, Goal(), blind)
+
+
+def test_a_long_study_models_a_bounded_number_of_trials_and_still_improves(monkeypatch):
+    sizes, factor = [], surrogate._cholesky
+    monkeypatch.setattr(surrogate, "_cholesky", lambda a, b: sizes.append(len(a)) or factor(a, b))
+    blind = search(SQUARE, bowl, 2000, sampler="sobol")
+    assert best(search(SQUARE, bowl, 2005, start=blind)).value < 0.01 * best(blind).value
+    assert max(sizes) == models.MAX_POINTS
+
+
+def test_the_explanation_recovers_slices_and_importances():
+    space = Space({"x": UNIT, "y": UNIT, "idle": Choice(["a", "b"]), "fixed": 1})
+
+    def gain(p):
+        return 100 - 9 * (p["x"] - 0.3) ** 2 - 3 * (p["y"] - 0.3) ** 2
+
+    found = explain(space, Goal("maximize"), search(space, gain, 40, sampler="sobol"))
+    # Both terms have one shape, so their variances are as 9 squared to 3 squared.
+    assert found.importances == pytest.approx({"x": 0.9, "y": 0.1, "idle": 0}, abs=0.05)
+    along = found.slices["x"]
+    truth = np.array([gain({**found.best, "x": x}) for x in along.values])
+    np.testing.assert_allclose(along.mean, truth, atol=0.05)
+    assert ((along.low <= truth + 1e-3) & (truth - 1e-3 <= along.high)).mean() > 0.9
+    assert along.values[along.acquisition.argmax()] == pytest.approx(0.3, abs=0.03)
+    assert found.slices["idle"].values == ["a", "b"]

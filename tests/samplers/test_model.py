@@ -1,0 +1,160 @@
+"""The lean model against BoTorch's and GPyTorch's own, and against closed forms."""
+
+import gpytorch
+import numpy as np
+import pytest
+import torch
+from botorch.acquisition.analytic import LogExpectedImprovement
+from botorch.acquisition.multi_objective.analytic import ExpectedHypervolumeImprovement
+from botorch.models import ModelListGP, SingleTaskGP
+from botorch.utils.multi_objective.box_decompositions import NondominatedPartitioning
+from scipy.optimize import approx_fprime
+
+from tuner.samplers.gp import acquisition
+from tuner.samplers.gp.features import Features
+from tuner.samplers.gp.likelihood import Evidence, Hypers, prior_for, trend_basis
+from tuner.samplers.gp.surrogate import Surrogate, log_ei
+from tuner.samplers.gp.warp import Gaps, Warp
+from tuner.space import Choice, Int, Real, Space
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SPACE = Space(
+    {
+        "x": Real(0, 1),
+        "c": Choice([*"abc"]),
+        "w": Int(1, 9, when={"c": "a"}),
+        "n": Choice([1, 4, 2]),
+    }
+)
+FEATURES = Features(SPACE)
+PRIOR = prior_for(FEATURES, noisy=True, bend=True)
+
+
+def case(seed, count=25):
+    rng = np.random.default_rng(seed)
+    points = FEATURES(SPACE.draw(rng.random((count, 4))))
+    gaps = rng.exponential(size=count)
+    return points, gaps - gaps.min(), PRIOR.mean + rng.normal(0, 0.5, len(PRIOR.mean))
+
+
+def lifted(points):
+    return torch.from_numpy(np.hstack([points, trend_basis(points, FEATURES)]))
+
+
+def single_task_gp(hypers, points, values):
+    width, inputs = points.shape[1], lifted(points)
+    kernels = gpytorch.kernels
+    matern = kernels.ScaleKernel(kernels.MaternKernel(ard_num_dims=width, active_dims=range(width)))
+    trend = kernels.LinearKernel(active_dims=range(width, inputs.shape[1]))
+    targets = torch.from_numpy(values)[:, None]
+    model = SingleTaskGP(
+        inputs,
+        targets,
+        torch.full_like(targets, hypers.noise),
+        covar_module=matern + trend,
+        mean_module=gpytorch.means.ZeroMean(),
+        outcome_transform=None,
+    )
+    matern.base_kernel.lengthscale = torch.from_numpy(hypers.lengthscales)
+    matern.outputscale, trend.variance = torch.tensor(hypers.signal), torch.tensor(hypers.trend)
+    return model
+
+
+def lean(hypers, points, values):
+    return Surrogate(FEATURES, hypers, points, values[:, None], np.full(len(values), hypers.noise))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_posterior_and_log_ei_equal_single_task_gp(seed):
+    points, values, vector = case(seed)
+    hypers, fresh = Hypers.of(vector, FEATURES), case(seed + 10, 7)[0]
+    theirs, ours = single_task_gp(hypers, points, values), lean(hypers, points, values)
+    with torch.no_grad():
+        expected = theirs.posterior(lifted(fresh)).distribution
+        worth = LogExpectedImprovement(theirs, -2.0, maximize=False)(lifted(fresh)[:, None])
+    mean, root = ours.joint(fresh)
+    np.testing.assert_allclose(mean, expected.mean, atol=1e-7)
+    np.testing.assert_allclose(root @ root.T, expected.covariance_matrix.detach(), atol=1e-7)
+    np.testing.assert_allclose(log_ei(*ours.predict(fresh), -2.0)[:, 0], worth, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_cost_is_gpytorchs_likelihood_with_the_jacobian_and_prior(seed):
+    points, gaps, vector = case(seed)
+    hypers = Hypers.of(vector, FEATURES)
+    warp = Warp(gaps, hypers.log_offset)
+    model = single_task_gp(hypers, points, warp.values).train()
+    marginal = model.likelihood(model(*model.train_inputs))
+    likelihood = marginal.log_prob(model.train_targets).item() + len(gaps) * np.log(2 * np.pi) / 2
+    floored = np.maximum(gaps, np.sort(gaps)[1])
+    jacobian = np.log((warp.of(floored + 1e-6) - warp.of(floored - 1e-6)) / 2e-6).sum()
+    surprise = (((vector - PRIOR.mean) / PRIOR.sd) ** 2).sum() / 2
+    cost, _ = Evidence(FEATURES, points, gaps, 0 * gaps, PRIOR)(vector)
+    assert cost == pytest.approx(surprise - likelihood - jacobian, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_gradient_equals_finite_differences(seed):
+    points, gaps, vector = case(seed)
+    evidence = Evidence(FEATURES, points, gaps, gaps / 5, PRIOR)
+    expected = approx_fprime(vector, lambda at: evidence(at)[0], 1e-6)
+    np.testing.assert_allclose(evidence(vector)[1], expected, atol=1e-3)
+
+
+class Fixed:
+    """An outcome with given hyperparameters."""
+
+    def __init__(self, hypers, points, values):
+        self.features, self.hypers = FEATURES, hypers
+        self.model = lean(hypers, points, values)
+
+    def believing(self, points):
+        return self.model
+
+
+@pytest.mark.parametrize("objectives", [2, 3])
+def test_hypervolume_gain_equals_botorchs(objectives):
+    points, _, vector = case(0, 10)
+    hypers, fresh = Hypers.of(vector, FEATURES), case(1, 6)[0]
+    values = np.random.default_rng(2).normal(size=(10, objectives))
+    reference = values.max(axis=0) + 0.1
+    outcomes = [Fixed(hypers, points, column.copy()) for column in values.T]
+    front = values[acquisition.undominated(values)]
+    ours = acquisition.hypervolume_gain(outcomes, front, reference, points[:0])(fresh)
+    models = ModelListGP(*(single_task_gp(hypers, points, -column) for column in values.T))
+    boxes = NondominatedPartitioning(torch.from_numpy(-reference), torch.from_numpy(-values))
+    theirs = ExpectedHypervolumeImprovement(models, (-reference).tolist(), boxes)
+    np.testing.assert_allclose(np.exp(ours), theirs(lifted(fresh)[:, None]).detach(), rtol=1e-5)
+
+
+def test_noisy_gain_averages_to_the_monte_carlo_improvement():
+    points, values, vector = case(0, 10)
+    outcome, fresh = Fixed(Hypers.of(vector, FEATURES), points, values), case(1, 4)[0]
+    rng = np.random.default_rng(0)
+    scores = [acquisition.noisy_gain(outcome, points, points[:0], "ei", rng) for _ in range(200)]
+    ours = np.exp([score(fresh) for score in scores]).mean(axis=0)
+    mean, root = outcome.model.joint(np.vstack([points, fresh]))
+    draws = mean[:, None] + root @ rng.standard_normal((14, 100_000))
+    expected = np.maximum(draws[:10].min(axis=0) - draws[10:], 0).mean(axis=1)
+    np.testing.assert_allclose(ours, expected, rtol=0.1)  # 3,200 draws against 100,000.
+
+
+@pytest.mark.parametrize(
+    "losses",
+    [
+        [0.1, 0.2, 0.3, 0.5, 1e12],
+        [-1.7e308, 0.0, 1.0e300, 1.7e308],
+        [1e-300, 2e-300, 5e-300],
+        [1e9, 1e9 + 1e-3, 1e9 + 2e-3],
+        [3.0, 3.0, 4.0],
+    ],
+)
+def test_warping_keeps_the_order_and_can_be_undone(losses):
+    losses = np.array(losses)
+    scale = Gaps(losses)
+    warp = Warp(scale.of(losses), 0.0)
+    assert (np.sign(np.diff(warp.values)) == np.sign(np.diff(losses))).all()
+    assert warp.values.std() == pytest.approx(1)
+    back = scale.losses(warp.gaps(warp.values))
+    np.testing.assert_allclose(back, losses, rtol=1e-6, atol=1e-12 * np.ptp(losses / 2))

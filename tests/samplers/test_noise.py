@@ -1,0 +1,75 @@
+"""Noise is noticed, and the recommendation is not the luckiest draw."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.samplers.searching import best, search, settings, told
+from tuner.samplers import Goal, make_sampler
+from tuner.samplers.noise import PROBE, is_noisy
+from tuner.space import Int, Real, Space
+from tuner.trial import Result
+
+LINE = Space({"x": Real(-1, 1)})
+
+
+def noisy_square(seed, sd=0.3, reported=False):
+    rng = np.random.default_rng(seed)
+    return lambda p: Result(p["x"] ** 2 + sd * rng.normal(), stderr=sd if reported else None)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "noisy", "reported"),
+    [("gp", None, False), ("sobol", True, False), ("sobol", None, True)],
+)
+def test_the_estimate_is_near_the_truth_where_the_lowest_draw_is_far_below(
+    sampler, noisy, reported
+):
+    goal, rows = Goal(noisy=noisy), []
+    for seed in range(8):
+        loss = noisy_square(seed, reported=reported)
+        trials = search(LINE, loss, 30, goal=goal, seed=seed, sampler=sampler)
+        found = make_sampler(sampler).recommend(LINE, goal, trials)
+        assert found.estimated
+        rows.append([found.trial.params["x"] ** 2, found.value, found.stderr, best(trials).value])
+    truth, estimate, stderr, luckiest = np.array(rows).T
+    assert truth.mean() < 0.05
+    assert abs((estimate - truth).mean()) < 0.07  # Twice the error of a mean of eight.
+    assert (abs(estimate - truth) < 3 * stderr).all()
+    assert luckiest.mean() < -0.4
+
+
+def test_slight_noise_is_noticed_too():
+    assert is_noisy(LINE, Goal(), search(LINE, noisy_square(0, sd=0.01), 25))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x: x**2 + 0.3 * math.sin(200 * x),
+        lambda x: -int(5 * x),
+        lambda x: round(10 * x) % 3 + abs(x),
+        lambda x: abs(x - 0.2) ** 0.3,
+    ],
+)
+def test_a_rough_loss_is_not_taken_for_a_noisy_one(loss):
+    trials = search(LINE, lambda p: loss(p["x"]), 30)
+    assert make_sampler().recommend(LINE, Goal(), trials).value == best(trials).value
+    assert len(set(settings(trials))) == 30
+    assert sum(trial.origin == PROBE for trial in trials) <= 1
+
+
+def test_a_goal_declared_free_of_noise_is_never_probed():
+    trials = search(LINE, noisy_square(0), 20, goal=Goal(noisy=False))
+    assert PROBE not in {trial.origin for trial in trials}
+
+
+def test_repeats_that_differ_prove_noise_and_are_averaged():
+    space = Space({"x": Int(0, 1)})
+    draws = [(0, 1.0), (0, 1.2), (0, 0.8), (0, 1.0), (1, 0.5), (1, 2.5), (1, 2.0), (1, 2.2)] * 3
+    trials = [told(number, {"x": x}, value) for number, (x, value) in enumerate(draws)]
+    assert not is_noisy(space, Goal(), [trials[0], trials[3]])
+    found = make_sampler().recommend(space, Goal(), trials)
+    assert found.trial.params == {"x": 0}
+    assert found.value == pytest.approx(1.0, abs=0.15)
