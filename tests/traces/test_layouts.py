@@ -105,6 +105,8 @@ def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
     [
         ("1\n2\n3\n", [[1], [2], [3]]),
         ("cost\n-1\n", [[-1]]),
+        ("x\n1\n2\n", [[1], [2]]),
+        ("T,id,load\n9.5,1,3\n8.5,2,4\n20.1,3,5\n", [[9.5, 3], [8.5, 4], [20.1, 5]]),
         ("1,0\n0,1\n", [[1, 0], [0, 1]]),
         ("-1.5,2\n3,4e-1", [[-1.5, 2], [3, 0.4]]),
         ("# a b\n1.0e+00 -2.0e+00\n3.0e+00  4.0e+00\n", [[1, -2], [3, 4]]),
@@ -208,7 +210,7 @@ def test_series_are_selected_in_the_order_asked(read):
         read(frame, series="nort")
 
 
-@pytest.mark.parametrize("heading", ["{:02d}:00".format, lambda hour: f"H{hour + 1}"])
+@pytest.mark.parametrize("heading", ["{:02d}:00".format, lambda hour: f"H{hour + 1}", str])
 def test_a_row_for_each_day_is_unfolded(read, heading):
     frame = pd.DataFrame(LOAD[:48].reshape(2, 24), columns=[heading(hour) for hour in range(24)])
     frame.insert(0, "date", ["2024-01-30", "2024-01-31"])
@@ -217,7 +219,10 @@ def test_a_row_for_each_day_is_unfolded(read, heading):
     assert trace.times.equals(TIMES[:48])
 
 
-def test_dates_across_the_top_are_unfolded(read):
-    trace = read("region,2024-01,2024-02,2024-03\nnorth,1,2,3\nsouth,4,5,6\n")
+@pytest.mark.parametrize("heading", ["2024-0{}", "201{}"])
+def test_dates_across_the_top_are_unfolded(read, heading):
+    values = np.arange(18).reshape(2, 9) + 0.5
+    frame = pd.DataFrame(values, columns=[heading.format(n) for n in range(1, 10)])
+    trace = read(frame.assign(region=["north", "south"]))
     assert trace.columns == ("north", "south")
-    assert_array_equal(trace.values.T, [[1, 2, 3], [4, 5, 6]])
+    assert_array_equal(trace.values.T, values)

@@ -27,6 +27,7 @@ SPELLINGS = [
     "%d-%b-%Y %H:%M",
     "%a, %d %B %Y %H:%M:%S",
     "%b %d, %Y %I:%M:%S %p",
+    "%Y年%m月%d日 %H:%M",
     "%Y%m%d%H",
     "%Y%m%dT%H%M%S",
     "%Y%m%d %H:%M",
@@ -173,6 +174,22 @@ def test_absent_rows_are_gaps_and_are_not_filled(read, freq, seed):
     trace = read(frame.drop(absent))
     assert_array_equal(trace.values[:, 0], frame.v.mask(frame.index.isin(absent)))
     assert abs(trace.times - times).max() <= pd.Timedelta(days=2 * (freq == "MS"))
+
+
+def test_series_sampled_out_of_phase_share_their_rounds(read):
+    hosts = [counting(HOURS + pd.Timedelta(minutes=late), host=f"h{late}") for late in (0, 7, 12)]
+    assert_array_equal(read(pd.concat(hosts).sort_values("time")).values.T, [hosts[0].v] * 3)
+
+
+def test_times_that_cannot_be_read_are_not_passed_over(read):
+    frame = counting(HOURS.strftime("%d/%b/%Y:%H:%M:%S"))
+    with pytest.raises(InputError, match="cannot be read"):
+        read(frame)
+    assert_counts(read(frame, time="none"), 120)
+
+
+def test_unix_times_are_known_without_a_header(read):
+    assert_counts(read(counting(HOURS.asi8 // 10**6)[::-1].to_csv(index=False, header=False)), 120)
 
 
 def test_a_backlog_stamped_alike_fills_the_gap_before_it(read):

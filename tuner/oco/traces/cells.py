@@ -12,17 +12,19 @@ NUMBER = re.compile(
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][-+]?\d+)?)(?P<late_sign>-?)\)?"
     r"(?P<after> ?[%$€£¥]| [A-Za-z°][A-Za-z/]{0,5})?"
 )
+YEAR = re.compile(r"(19|20)\d\d")
 CLOCK = re.compile(r"\d{1,2}:\d\d.*")
 DATE = re.compile(
     rf"(?:{WEEKDAY})?(?:"
     r"(?:\d{4}|\d\d?)(?P<mark>[-/.])\d\d?(?P=mark)(?:\d{4}|\d\d?)"
+    r"|\d{4}年\d\d?月(?:\d\d?日)?"
     r"|(?:19|20)\d\d(?:[-/M]\d\d?|[- ]?Q[1-4])|\d\d?/\d{4}|(?:19|20)\d{6}(?=[T ]\d)"
     rf"|(?:\d+[-/. ]*)?(?:{MONTHS})[a-z]*[-/., ]*\d+(?:[-/., ]+\d{{4}})?"
     r")(?:[T ,_]+\d.*|Z)?",
     re.IGNORECASE,
 )
 MARKER = re.compile(
-    r"[-–—.?*:x]*|#[A-Z/0]+[!?]?|<?n[./]?[ad]\.?>?|n/e|na[nt]|null|none|nil|missing|empty|no data"
+    r"[-–—.?*:]*|#[A-Z/0]+[!?]?|<?n[./]?[ad]\.?>?|n/e|na[nt]|null|none|nil|missing|empty|no data"
     r"|[-+]?inf(?:inity)?",
     re.IGNORECASE,
 )

@@ -141,7 +141,7 @@ def _issues(issued: Ticks, targets: Ticks, values: Floats, trace: Trace) -> Issu
     means = pd.Series(values).groupby([issued, targets]).mean()
     issued, targets = (means.index.get_level_values(level).to_numpy() for level in (0, 1))
     known = _round_of(issued - 1, trace) + 1
-    return Issues.of(targets, known, means.to_numpy())
+    return Issues.of(targets, known, np.asarray(means))
 
 
 def _matching(origin: str, names: list[str] | tuple[str, ...], trace: Trace) -> list[int]:

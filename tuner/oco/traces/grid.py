@@ -67,9 +67,15 @@ def usual_step(times: Ticks) -> int:
     return step
 
 
-def lay_grid(times: Ticks) -> Grid:
-    """The grid that fits distinct times in order best."""
+def steadiness(ticks: Ticks) -> float:
+    """The share of the gaps between times that are about one step long."""
+    times = distinct(ticks)
     step = usual_step(times)
+    return float((abs(np.diff(times) - step) < 0.11 * step).mean()) if len(times) > 1 else 0.0
+
+
+def lay_grid(times: Ticks, step: int) -> Grid:
+    """The grid of this step that best fits distinct times in order."""
     gaps = np.diff(times)
     if (gaps == step).all():
         return Grid(times, np.arange(len(times)), step, exact=True)
@@ -82,18 +88,19 @@ def lay_grid(times: Ticks) -> Grid:
     return Grid(times, slots, step)
 
 
-def open_slots(grid: Grid, has_value: Ticks) -> Ticks:
-    """The slots that are rounds: all but the nights or weekends on which there is never a value."""
+def open_slots(grid: Grid) -> Ticks:
+    """The slots that are rounds: all but the nights or weekends on which there is never a row."""
     slots = np.arange(grid.slots[-1] + 1)
-    if len(has_value) > 6 / 7 * len(slots) + 1:
+    taken = distinct(grid.slots)
+    if len(taken) > 6 / 7 * len(slots) + 1:
         return slots
     for period, repeats in ((WEEK, 1.5), (DAY, 2.2)):
         length, rest = divmod(period, grid.step)
         if rest or length < 2 or len(slots) < repeats * length:
             continue
-        is_open = np.bincount(has_value % length, minlength=length) > 0
+        is_open = np.bincount(taken % length, minlength=length) > 0
         kept = slots[is_open[slots % length]]
-        if is_open.mean() <= 6 / 7 and len(has_value) >= 0.85 * len(kept):
+        if is_open.mean() <= 6 / 7 and len(taken) >= 0.85 * len(kept):
             return kept
     return slots
 

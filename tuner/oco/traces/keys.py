@@ -12,53 +12,65 @@ class TraceKeys(Table):
     """How to read a trace. An ordinary file needs at most `column`."""
 
     column: str | list[str] | None = Field(
-        None, description="the column or columns of values (default: every column of numbers)"
+        default=None,
+        description="the column or columns of values (default: every column of numbers)",
     )
     time: str | list[str] | None = Field(
-        None,
+        default=None,
         description='the time column, a date and a time-of-day column, or "none" for file order',
     )
     group: str | None = Field(
-        None, description="in a long layout, the column that says which series a row belongs to"
+        default=None,
+        description="in a long layout, the column that says which series a row belongs to",
     )
     series: str | list[str] | None = Field(
-        None, description="in a long layout, the series to keep (default: all)"
+        default=None, description="in a long layout, the series to keep (default: all)"
     )
     date_order: Literal["day-first", "month-first", "year-first"] | None = Field(
-        None, description="how to read a date such as 01/02/24"
+        default=None, description="how to read a date such as 01/02/24"
     )
     time_zone: str | None = Field(
-        None, description='the zone of times that state none, such as "Europe/Berlin"'
+        default=None, description='the zone of times that state none, such as "Europe/Berlin"'
     )
     time_step: str | None = Field(
-        None, description='the length of a round, such as "15min"; readings within one are averaged'
+        default=None,
+        description='the length of a round, such as "15min"; its readings are averaged',
     )
-    decimal: Literal[".", ","] | None = Field(None, description="the decimal mark")
+    decimal: Literal[".", ","] | None = Field(default=None, description="the decimal mark")
     missing: list[float | str] = Field(
-        [], description="further cell values that mean no reading, such as -999"
+        default=[], description="further cell values that mean no reading, such as -999"
     )
     separator: str | None = Field(
-        None, pattern=r"^[\t -!#-~]$", description="the character between fields"
+        default=None, pattern=r"^[\t -!#-~]$", description="the character between fields"
     )
     header: int | None = Field(
-        None, ge=0, description="the line that holds the column names; 0 if there is none"
+        default=None, ge=0, description="the line that holds the column names; 0 if there is none"
     )
-    sheet: str | None = Field(None, description="the sheet of a workbook")
-    encoding: str = Field("utf-8", description='the text encoding, such as "cp1252" or "utf-16"')
+    sheet: str | None = Field(default=None, description="the sheet of a workbook")
+    encoding: str = Field(
+        default="utf-8", description='the text encoding, such as "cp1252" or "utf-16"'
+    )
 
 
 class ForecastKeys(TraceKeys):
     """Where the user's own forecasts are: a column with a stated lead, or a table of issues."""
 
-    file: str | None = Field(None, description="the file of forecasts (default: the trace's file)")
+    file: str | None = Field(
+        default=None, description="the file of forecasts (default: the trace's file)"
+    )
     column: str | list[str] | None = Field(
-        None, description="the column of forecasts, one for each column of the trace"
+        default=None, description="the column of forecasts, one for each column of the trace"
     )
     lead: int | str | None = Field(
-        None, description='how far ahead a column of forecasts is known: rounds, or a time ("24h")'
+        default=None,
+        description='how far ahead a column of forecasts is known: rounds, or a time ("24h")',
     )
-    issued: str | None = Field(None, description="in a table, when each forecast was issued")
-    target: str | None = Field(None, description="in a table, the time that each forecast is for")
+    issued: str | None = Field(
+        default=None, description="in a table, when each forecast was issued"
+    )
+    target: str | None = Field(
+        default=None, description="in a table, the time that each forecast is for"
+    )
 
 
 _REPEATABLE = ("column", "time", "series", "missing")

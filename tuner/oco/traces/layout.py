@@ -46,20 +46,19 @@ def find_layout(rows: Sequence[Row], keys: TraceKeys) -> Layout | None:
     """Where the names and the data are among the first rows, or None if there is no data."""
     width = max(map(len, rows), default=0)
     rows = [[tidy(cell) for cell in row] + [""] * (width - len(row)) for row in rows]
-    body = [row for row in rows if any(is_number(cell) or is_time(cell) for cell in row)]
-    body = body[len(body) // 2 :][-20:]
-    times, numbers = _columns(body, is_time), _columns(body, is_number)
-    if not body:
+    filled = [row for row in rows if any(is_number(cell) or is_time(cell) for cell in row)]
+    if not filled:
         return None
+    body = filled[len(filled) // 2 :][-20:]
+    times, numbers = _columns(body, is_time), _columns(body, is_number)
 
     def is_data(row: Row) -> bool:
         if times:
             return any(is_time(row[column]) for column in times)
         cells = [row[column] for column in numbers]
-        is_frame_header = width > 1 and row == ["", *map(str, range(width - 1))]
         named = sum(is_word(cell) or is_time(cell) for cell in cells)
         held = any(cell.strip("-") and not is_word(cell) for cell in cells)
-        return held and named <= len(cells) // 3 and not is_frame_header
+        return held and named <= len(cells) // 3 and not (row is filled[0] and _is_numbering(row))
 
     def is_header(row: Row) -> bool:
         columns = times + numbers
@@ -83,6 +82,15 @@ def find_layout(rows: Sequence[Row], keys: TraceKeys) -> Layout | None:
     ):
         start -= 1
     return Layout(header, start)
+
+
+def _is_numbering(row: Row) -> bool:
+    """Whether the row names its columns by counting, as with years or an unnamed data frame."""
+    figures = [cell for cell in row if is_number(cell)]
+    if not figures or not figures[0].isdecimal():
+        return False
+    counts = figures == [str(int(figures[0]) + offset) for offset in range(len(figures))]
+    return counts and (len(figures) >= 8 or row[:2] == ["", "0"])
 
 
 def _has_figures(row: Row, columns: list[int]) -> bool:

@@ -67,7 +67,7 @@ def _cast(text: pd.Series) -> Floats:
 
 
 def _odd_cells(sheet: Sheet, name: str, decimal: str, keys: TraceKeys) -> Floats:
-    """Markers, and numbers as people and spreadsheets write them. Each distinct one is read once."""
+    """Markers, and numbers as people and spreadsheets write them, each read once."""
     codes, distinct = pd.factorize(sheet.frame[name])
     cells = [tidy(cell) for cell in distinct.tolist()]
     values = np.full(len(cells), np.nan)

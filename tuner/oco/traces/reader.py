@@ -18,6 +18,7 @@ from tuner.oco.traces.grid import (
     lay_grid,
     open_slots,
     spread_repeats,
+    usual_step,
 )
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.limits import MAX_CELLS, MAX_ROUNDS
@@ -40,9 +41,9 @@ def lay_out(readings: Readings, keys: TraceKeys) -> Trace:
     """Give every reading its round."""
     notes = list(readings.notes)
     if readings.stamps is None:
-        rounds = np.arange(len(readings.series))
+        rounds: Ticks = np.arange(len(readings.series))
         if len(readings.labels) > 1:
-            rounds = pd.Series(rounds).groupby(readings.series).cumcount().to_numpy()
+            rounds = np.asarray(pd.Series(rounds).groupby(readings.series).cumcount())
         _check_size(readings, int(rounds.max()) + 1)
         notes.append("There is no time column, so each row is a round.")
         trace = Trace(_table(readings, rounds, int(rounds.max()) + 1), tuple(readings.names))
@@ -78,7 +79,9 @@ def _on_grid(readings: Readings, stamps: Stamps, keys: TraceKeys, notes: list[st
         times = distinct(ticks)
         grid = Grid(times, (times - times[0] + step // 2) // step, step)
     else:
-        grid = lay_grid(distinct(ticks))
+        longest = np.bincount(readings.series).argmax()  # series may be sampled out of phase
+        own = ticks if len(readings.labels) == 1 else ticks[readings.series == longest]
+        grid = lay_grid(distinct(ticks), usual_step(distinct(own)))
     _check_span(readings, stamps, grid)
     slots = (
         grid.slots if len(grid.slots) == len(ticks) else grid.slots[grid.ticks.searchsorted(ticks)]
@@ -86,9 +89,9 @@ def _on_grid(readings: Readings, stamps: Stamps, keys: TraceKeys, notes: list[st
     if not keys.time_step and not is_rising(slots):
         slots = _settle_repeats(readings, stamps, slots, notes)
     values = _table(readings, slots, int(grid.slots[-1]) + 1)
-    kept = open_slots(grid, np.flatnonzero(~np.isnan(values).all(axis=1)))
+    kept = open_slots(grid)
     if len(kept) < len(values):
-        notes.append("Hours or days of the week that never have a reading are not rounds.")
+        notes.append("Hours or days of the week that never have a row are not rounds.")
         values = values[kept]
     if not stamps.dated:
         return Trace(values, tuple(readings.names))
@@ -180,7 +183,7 @@ def _table(readings: Readings, slots: Ticks, rounds: int) -> Floats:
 
 def _without_empty_ends(trace: Trace, notes: list[str]) -> Trace:
     """Cut off a long stretch before a series begins or after it ends, which could not be judged."""
-    present = ~np.isnan(trace.values).all(axis=1)
+    present = np.asarray(~np.isnan(trace.values).all(axis=1))
     ends = int(present.argmax()), int(present[::-1].argmax())
     head, tail = (end if end > max(20, 0.05 * len(present)) else 0 for end in ends)
     if head + tail == 0 or trace.times is None:

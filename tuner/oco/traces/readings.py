@@ -15,7 +15,7 @@ from tuner.oco.traces.reshape import series_names, split_series, unfold
 from tuner.oco.traces.sheet import Sheet, as_list, counted, listed
 from tuner.oco.traces.sources import load_sheet
 from tuner.oco.traces.stamps import Stamps
-from tuner.oco.traces.time_columns import disagreement, find_times, is_counter_name
+from tuner.oco.traces.time_columns import disagreement, find_times, is_counter
 from tuner.oco.traces.trace import Floats
 
 _FOOTER_ROWS = 30
@@ -64,15 +64,15 @@ def value_columns(sheet: Sheet, names: list[str]) -> list[str]:
     is_headed = any(not name.startswith("column ") for name in sheet.names)
     row_numbers = "column 1" if is_headed else None  # as pandas and R write them
     return [
-        name for name in numeric if not is_counter_name(name) and name != row_numbers
+        name for name in numeric if not is_counter(sheet, name) and name != row_numbers
     ] or numeric
 
 
 def read_values(sheet: Sheet, columns: list[str], keys: TraceKeys) -> Floats:
     """The columns side by side, (rows, columns); each must hold some value."""
     values = np.column_stack([read_numbers(sheet, name, keys) for name in columns])
-    for name, is_empty in zip(columns, np.isnan(values).all(axis=0), strict=True):
-        if is_empty:
+    for name, column in zip(columns, values.T, strict=True):
+        if np.isnan(column).all():
             others = [o for o in sheet.names if o != name and sheet.holds_numbers(o)]
             remedy = f" Columns that do: {listed(others)}." if others else ""
             raise sheet.error(f"the column {name!r} holds no numbers.{remedy}")
@@ -90,7 +90,8 @@ def keep_data_rows(sheet: Sheet, times: list[Stamps], columns: list[str]) -> lis
     others = others[_is_filled(sheet.frame.iloc[others])]
     last = len(rows) - 1 - int(rows[::-1].argmax())
     skipped = []
-    for position, row in zip(others, sheet.frame.iloc[others].itertuples(False), strict=True):
+    dropped = sheet.frame.iloc[others].itertuples(index=False)
+    for position, row in zip(map(int, others), dropped, strict=True):
         cells = {name: tidy(str(cell)) for name, cell in zip(sheet.names, row, strict=True)}
         has_value = any(is_number(cells[name]) for name in columns)
         is_footer = position > last and len(rows) - last <= _FOOTER_ROWS

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tuner.oco.traces.cells import CLOCK, DATE, bare, is_time, tidy
-from tuner.oco.traces.grid import Ticks, distinct
+from tuner.oco.traces.cells import CLOCK, DATE, YEAR, bare, is_time, tidy
+from tuner.oco.traces.grid import Ticks, distinct, steadiness
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.sheet import Sheet, as_list, listed
 
-_HOUR_NAME = re.compile(r"(?:h|he|hr|hour)(\d\d?)")
+_HOUR_NAME = re.compile(r"(?:h|he|hr|hour)?(\d\d?)")
 
 
 class Split(NamedTuple):
@@ -25,7 +25,7 @@ class Split(NamedTuple):
 
 def unfold(sheet: Sheet, keys: TraceKeys) -> None:
     """Turn a column for each date, or for each hour of a row's day, into a column `value`."""
-    across = {name: name for name in sheet.names if is_time(tidy(name))}
+    across = {name: name for name in sheet.names if is_time(tidy(name)) or YEAR.fullmatch(name)}
     hours = {name: hour[1] for name in sheet.names if (hour := _HOUR_NAME.fullmatch(bare(name)))}
     if len(across) < 3 and len(hours) in (24, 25):
         across = hours
@@ -37,7 +37,7 @@ def unfold(sheet: Sheet, keys: TraceKeys) -> None:
         return
     labels = [name for name in rest if not sheet.holds_numbers(name) or name == rest[0]]
     frame = sheet.frame[labels].iloc[np.arange(len(sheet.frame)).repeat(len(across))]
-    heading = "hour" if has_days else "date"
+    heading = "hour" if has_days else "year" if all(map(YEAR.fullmatch, across)) else "date"
     frame[heading] = np.tile(list(across.values()), len(sheet.frame))
     frame["value"] = sheet.frame[list(across)].to_numpy().ravel()
     sheet.frame = frame
@@ -90,6 +90,10 @@ def _find_series(
                 continue  # a series may go by a whole number, but a fraction is a measurement
             if labels.nunique() <= len(ticks) / 3 and _tells_apart(labels, ticks):
                 return group, labels
+    if ticks is not None and text and steadiness(ticks) < 0.8:
+        for name in text:
+            if _keep_own_time(labels := _labels(sheet, [name]), ticks):
+                return [name], labels
     if wanted:
         raise sheet.error(
             f"no column tells apart the series {listed(as_list(keys.series))}. Set `group`."
@@ -102,6 +106,14 @@ def _labels(sheet: Sheet, group: list[str]) -> pd.Series:
     for name in group[1:]:
         labels = labels + " " + sheet.text(name)
     return labels
+
+
+def _keep_own_time(labels: pd.Series, ticks: Ticks) -> bool:
+    """Whether each label is sampled steadily all along, as hosts are that share no clock."""
+    if not 1 < labels.nunique() <= len(ticks) / 10:
+        return False
+    each = (ticks[rows] for rows in labels.groupby(labels).indices.values())
+    return all(steadiness(own) >= 0.9 and np.ptp(own) > 0.8 * np.ptp(ticks) for own in each)
 
 
 def _tells_apart(labels: pd.Series, ticks: Ticks | None) -> bool:

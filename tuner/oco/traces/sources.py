@@ -61,7 +61,7 @@ def _from_frame(origin: str, frame: pd.DataFrame) -> Sheet:
     if isinstance(frame.columns, pd.RangeIndex):
         frame = frame.set_axis(column_names([], frame.shape[1]), axis="columns")
     elif isinstance(frame.columns, pd.MultiIndex):
-        frame = frame.set_axis([" ".join(map(str, name)) for name in frame], axis="columns")
+        frame = frame.set_axis([" ".join(map(str, name)) for name in frame.columns], axis="columns")
     if any(frame.index.names) or not pd.api.types.is_numeric_dtype(frame.index):
         frame = frame.reset_index(allow_duplicates=True)
     frame = frame.set_axis(column_names(list(frame), frame.shape[1]), axis="columns")

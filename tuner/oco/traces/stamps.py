@@ -16,8 +16,10 @@ from tuner.oco.traces.numbers import read_numbers
 from tuner.oco.traces.sheet import Sheet
 from tuner.oco.traces.trace import Floats
 
-_ANY_ORDER = ("%Y %m %d", "%Y%m%d", "%Y %m", "%m %Y", "%Y %b %d", "%Y %b", "%b %Y", "%b %y")
-_ANY_ORDER += ("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y")
+_ANY_ORDER = (
+    *("%Y %m %d", "%Y%m%d", "%Y %m", "%m %Y", "%Y %b %d", "%Y %b", "%b %Y", "%b %y"),
+    *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y"),
+)
 _FORMATS = {
     "day-first": ("%d %m %Y", "%d %m %y"),
     "month-first": ("%m %d %Y", "%m %d %y"),
@@ -26,7 +28,7 @@ _FORMATS = {
 _DATE_AND_CLOCK = r"^(?P<date>.*?)(?:[T ,_]+(?P<clock>\d\d?:\d\d.*|\d{6}Z?|\d\d? ?[AP]M))?$"
 _CLOCK_PARTS = re.compile(
     r"(\d\d?)(?::?(\d\d))?(?::?(\d\d(?:[.,]\d+)?))? ?(?:([AP])\.?M\.?)?"
-    r" ?(?:(Z|UTC|GMT)?(?:([-+])(\d\d):?(\d\d)?)?)(?: ?\(?[A-Z]{3,4}\)?)?(?: [-–] .*)?",
+    r" ?(?:(Z|UTC|GMT)?(?:([-+])(\d\d):?(\d\d)?)?)(?: ?\(?[A-Z]{3,4}\)?|\[.*\])?(?: [-–] .*)?",
     re.IGNORECASE,
 )
 
@@ -172,16 +174,16 @@ def _days(spelled: pd.Index, order: str) -> Ticks:
 def _likelier_order(sheet: Sheet, name: str, readings: dict[str, Ticks]) -> tuple[str, str | None]:
     """The order of day and month that gives an unbroken series, and a doubt if both or none do."""
     first, *others = readings
-    if not others or np.array_equal(*readings.values()):
+    if not others or np.array_equal(readings[first], readings[others[0]]):
         return first, None
     times = {order: distinct(ticks) for order, ticks in readings.items()}
     rounds = {order: np.ptp(ticks) / usual_step(ticks) for order, ticks in times.items()}
     best, other = sorted(rounds, key=rounds.__getitem__)
     row = int(np.not_equal(*readings.values()).argmax())
     cell = sheet.text(name).iloc[row]
-    within_a_day = np.array_equal(*(np.diff(ticks) for ticks in times.values()))
-    if within_a_day or (2 * rounds[best] < rounds[other] and rounds[best] < 2 * len(times[best])):
-        sheet.notes.append(f"Read dates such as {cell!r} {best}, which leaves no long gaps.")
+    is_same_grid = np.array_equal(np.diff(times[best]), np.diff(times[other]))
+    if is_same_grid or (2 * rounds[best] < rounds[other] and rounds[best] < 2 * len(times[best])):
+        sheet.notes.append(f"Read dates such as {cell!r} {best}; see `date_order`.")
         return best, None
     return first, (
         f"dates in {name!r}, such as {cell!r} on {sheet.place(row)}, read both ways. "

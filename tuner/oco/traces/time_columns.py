@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tuner.oco.traces.cells import CLOCK, DATE, bare, words
+from tuner.oco.traces.cells import CLOCK, DATE, YEAR, bare, words
 from tuner.oco.traces.clock_changes import midnights
-from tuner.oco.traces.grid import DAY, HOUR, NO_TIME, SECOND, distinct, usual_step
+from tuner.oco.traces.grid import DAY, HOUR, NO_TIME, SECOND, distinct, steadiness, usual_step
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.numbers import read_numbers
 from tuner.oco.traces.sheet import Sheet, as_list
 from tuner.oco.traces.stamps import Stamps, added, read_stamps, scaled, times_of_day, to_ticks
 
 _TIME_NAME = re.compile(
-    r"date|time(?!s$)|stamp|epoch|unix|datum|zeit|fecha|instante|^(ts|ds|dt|t|utc|month|period)$"
+    r"date|time(?!s$)|stamp|epoch|unix|datum|zeit|fecha|instante|^(ts|ds|dt|t|utc|week|month|period)$"
 )
 _COUNTER_NAME = re.compile(
     r"t|time|timestamp|round|step|timestep|tick|slot|period|index|elapsed|"
@@ -27,9 +27,12 @@ _STARTS = {"start", "begin", "beginning", "from", "von", "target", "valid"}
 _OTHER_EVENTS = {"end", "ending", "to", "bis", "publish", "published", "issue", "issued", "updated"}
 
 
-def is_counter_name(name: str) -> bool:
-    """Whether a column of this name numbers the rows rather than measures something."""
-    return bool(_COUNTER_NAME.fullmatch(bare(name)))
+def is_counter(sheet: Sheet, name: str) -> bool:
+    """Whether a column of numbers counts the rows, by its name and look, and measures nothing."""
+    if not (_COUNTER_NAME.fullmatch(bare(name)) or words(name) & {"id", "index", "period"}):
+        return False
+    numbers = pd.to_numeric(pd.Series(sheet.sample(name)), errors="coerce")
+    return bool((numbers % 1 == 0).all() or numbers.is_monotonic_increasing)
 
 
 def find_times(sheet: Sheet, keys: TraceKeys) -> tuple[list[Stamps], set[str]]:
@@ -86,9 +89,13 @@ def _preference(name: str) -> int:
 def _dates_in(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
     if sheet.mostly(name, DATE.fullmatch):
         return read_stamps(sheet, name, keys)
+    if name == "column 1" and len(sheet.names) > 1 and sheet.separator:
+        is_coded = sheet.mostly(name, re.compile(r"(19|20)\d{6}|1\d{9}(000)?").fullmatch)
+        stamps = _numbered(sheet, name, keys) if is_coded else None
+        return stamps if stamps and stamps.dated and _is_ordered(stamps) else None
     stamps = _numbered(sheet, name, keys) if _TIME_NAME.search(bare(name)) else None
     # A response time in microseconds has the right name and size, but no steady step.
-    if stamps and stamps.dated and (_is_steady(stamps, 0.5) or _is_ordered(stamps)):
+    if stamps and stamps.dated and (steadiness(stamps.ticks) >= 0.5 or _is_ordered(stamps)):
         return stamps
     return None
 
@@ -99,11 +106,6 @@ def _numbered(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
         return None
     numbers = pd.to_numeric(sheet.text(name).str.replace(",", "."), errors="coerce")
     return read_stamps(Sheet(sheet.origin, numbers.to_frame()), name, keys)
-
-
-def _is_steady(stamps: Stamps, share: float) -> bool:
-    times = distinct(stamps.ticks)
-    return len(times) > 1 and np.isclose(np.diff(times), usual_step(times), 0.11).mean() >= share
 
 
 def _is_ordered(stamps: Stamps) -> bool:
@@ -127,9 +129,18 @@ def _without_dates(
     if clocks:
         return [read_stamps(sheet, clocks[0], keys)], set(clocks)
     for name in names:
-        is_counter = is_counter_name(name) and bare(name) not in ("index", "unnamed0")
-        if is_counter and (stamps := _numbered(sheet, name, keys)) and _is_steady(stamps, 0.8):
+        counts = _COUNTER_NAME.fullmatch(bare(name)) and bare(name) not in ("index", "unnamed0")
+        if counts and (stamps := _numbered(sheet, name, keys)) and steadiness(stamps.ticks) >= 0.8:
             return [stamps], {name}
+    for name in names:
+        cells = sheet.sample(name)
+        is_text = not sheet.holds_numbers(name) and 2 * len(set(cells)) > len(cells)
+        if is_text and _TIME_NAME.search(bare(name)) and sheet.mostly(name, YEAR.search):
+            doubt = (
+                f"{name!r} holds times such as {cells[0]!r}, which cannot be read. Write them as "
+                '2024-01-31 13:30, or set `time` to "none" if the rows are in order.'
+            )
+            return [Stamps(name, np.arange(len(sheet.frame)), dated=False, doubt=doubt)], {name}
     return [], set()
 
 
