@@ -6,7 +6,7 @@ import re
 import sys
 
 # A password may hold a bare "@" or "/", so everything up to the last "@" goes.
-_USER = re.compile(r"(?<=://)[^\s/:@]*(?::\S*)?@")
+_USER = re.compile(r"(?<=://)[^\s/:@]*(?::\S{0,2000})?@")
 _QUERY = re.compile(
     r"(?i)([?&;][\w.-]{0,40}(?:password|passwd|pwd|token|secret|key|sig)\w{0,20}=)[^\s&;'\"]+"
 )

@@ -81,6 +81,14 @@ def test_a_trial_is_told_once_and_only_to_its_own_study():
     assert study.best.value == 1.0
 
 
+def test_editing_the_params_of_an_asked_trial_does_not_edit_the_record():
+    study = study_of()
+    trial = study.ask()
+    asked = dict(trial.params)
+    study.tell(trial, trial.params.pop("x"))
+    assert study.best.params == asked
+
+
 def test_added_results_count_and_are_checked():
     study = study_of()
     study.add({"x": 0.0, "n": 3}, -1.0)

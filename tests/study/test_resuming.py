@@ -118,11 +118,13 @@ def test_a_full_disk_is_reported_with_the_result_and_the_study_goes_on_later(tmp
 
 def test_a_second_process_is_refused_until_the_first_is_dead(tmp_path):
     source = """
-        import pathlib, time, tuner
+        import os, pathlib, time, tuner
         study = tuner.Study({"x": tuner.Real(0, 1)}, name="s", sampler="random")
         study.ask()
-        pathlib.Path("ready").touch()
-        time.sleep(600)
+        if os.fork() == 0:  # As a process pool does, whose workers outlive a killed parent.
+            pathlib.Path("ready").touch()
+        while not pathlib.Path("done").exists():
+            time.sleep(0.05)
     """
     options = {"space": {"x": tuner.Real(0, 1)}, "name": "s", "store": tmp_path}
     first = start_script(tmp_path, source)
@@ -131,10 +133,13 @@ def test_a_second_process_is_refused_until_the_first_is_dead(tmp_path):
         with pytest.raises(tuner.InputError, match="in use by another process"):
             search(sampler="random", **options)
         assert len(tuner.Study.open("s", tmp_path).trials) == 1
-    finally:
         first.send_signal(signal.SIGKILL)
+        first.wait()
+        resumed = search(sampler="random", **options)
+    finally:
+        (tmp_path / "done").touch()
         first.communicate()
-    assert [trial.state for trial in search(sampler="random", **options).trials] == ["complete"] * 6
+    assert [trial.state for trial in resumed.trials] == ["complete"] * 6
 
 
 def test_two_objects_for_one_study_take_turns_and_see_each_others_trials(tmp_path):

@@ -170,6 +170,12 @@ def test_an_old_file_store_is_left_alone_and_the_way_to_the_ui_is_given(mlflow_s
     assert_mirrored("s", mlflow_store)
 
 
+def test_a_tracking_uri_that_is_a_file_store_gives_way_to_the_database(mlflow_store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (mlflow_store / "mlruns").as_uri())
+    search(name="s", store=mlflow_store, trials=1)
+    assert_mirrored("s", mlflow_store)
+
+
 @pytest.mark.parametrize("scheme", ["http", "postgresql+psycopg2"])
 def test_a_dead_server_ends_no_study_and_its_password_is_written_nowhere(
     mlflow_store, monkeypatch, capfd, scheme

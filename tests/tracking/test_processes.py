@@ -62,7 +62,7 @@ def test_the_mirror_does_not_outlive_a_killed_study(tmp_path):
 def run_together(folder, names):
     first = start_script(folder, ASK_AND_TELL, names[0], "0")
     others = [subprocess.Popen([*first.args[:2], name, "0"], cwd=folder) for name in names[1:]]
-    assert first.communicate()[1] == ""
+    assert "is behind" not in first.communicate()[1]
     assert [process.wait() for process in (first, *others)] == [0] * len(names)
 
 

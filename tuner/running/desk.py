@@ -93,7 +93,10 @@ class Desk:
         if self.ledger.destination is None:
             return None
         return RunAddress(
-            self.ledger.destination, self.history.header["id"], self.name, trial.number
+            self.ledger.destination,
+            self.history.header["id"],
+            self.history.experiment,
+            trial.number,
         )
 
     def _write_new(self, event: str, params: Params, fields: dict[str, Any]) -> None:

@@ -27,15 +27,15 @@ class Borrowed:
         width: How many jobs to run at once, or for a cluster a function that says.
     """
 
-    def __init__(self, parcel: Parcel, options: Options) -> None:
+    def __init__(self, parcel: Parcel, options: Options, isolate: bool) -> None:
         self._parcel = parcel
         self._limit = options.trial_timeout
-        self._apart = options.isolate or self._limit is not None
         self._executor = options.executor
         self._waiting: set[Future[Any]] = set()
         self._broken = False
         self.width: int | Callable[[], int]
         threads = isinstance(self._executor, ThreadPoolExecutor)
+        self._apart = self._limit is not None or (threads and isolate)
         self._wrapped: Any = None if threads and not self._apart else parcel.wrap(threads)
         with ExitStack() as held:
             size = options.workers or getattr(self._executor, "_max_workers", None) or cores()

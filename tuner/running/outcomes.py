@@ -35,7 +35,7 @@ class Outcome:
     @staticmethod
     def failure(cause: str | BaseException) -> Outcome:
         text = cause if isinstance(cause, str) else describe(cause)
-        return Outcome("failed", error=redact(text[:MAX_ERROR_LENGTH]))
+        return Outcome("failed", error=redact(text[: 2 * MAX_ERROR_LENGTH])[:MAX_ERROR_LENGTH])
 
 
 @dataclass(frozen=True)

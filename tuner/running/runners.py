@@ -31,7 +31,7 @@ def runner_for(parcel: Parcel, options: Options) -> Iterator[Runner]:
         workers = options.workers or 1
         isolate = options.isolate or getattr(parcel.objective, "isolate", False)
         if options.executor is not None:
-            borrowed = held.enter_context(Borrowed(parcel, options))
+            borrowed = held.enter_context(Borrowed(parcel, options, isolate))
             yield _Threads(held, borrowed.perform, borrowed.width)
         elif workers > 1 or isolate or options.trial_timeout is not None:
             crew = held.enter_context(Crew(parcel.wrap(), workers, options.trial_timeout))

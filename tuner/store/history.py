@@ -40,7 +40,7 @@ class History:
         self.code: str | None = None
         self.within: str | None = None
         self.deaths: Counter[int] = Counter()
-        self._running: dict[int, Trial] = {}
+        self._running: dict[int, Params] = {}
 
     @staticmethod
     def load(folder: Path) -> History:
@@ -50,9 +50,14 @@ class History:
         return history
 
     @property
+    def experiment(self) -> str:
+        """The name of the study's MLflow experiment, which related studies may share."""
+        return str(self.header["about"].get("experiment") or self.header["name"])
+
+    @property
     def running(self) -> list[Trial]:
         """The trials that were asked for and have no outcome."""
-        return list(self._running.values())
+        return [self.trials[number] for number in self._running]
 
     def recommended(self, otherwise: Trial | None) -> tuple[Trial | None, float | None]:
         """The best trial and its value as the study closed, which under noise is an estimate."""
@@ -109,13 +114,14 @@ class History:
             share=record.get("share", 1.0),
             started=record["time"],
         )
-        self._running[number] = trial
+        self._running[number] = dict(trial.params)
         self.trials.append(trial)
 
     def _tell(self, record: Record) -> None:
         trial = self.trials[record["number"]]
-        if self._running.pop(trial.number, None) is None:
+        if trial.number not in self._running:
             return
+        trial.params = self._running.pop(trial.number)  # Whoever asked may have edited theirs.
         trial.state = record["state"]
         trial.value = record.get("value")
         trial.metrics = record.get("metrics", {})

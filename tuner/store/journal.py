@@ -121,7 +121,8 @@ class Writer:
         if self._flusher is None:
             flusher = self._flusher = threading.Timer(FLUSH_SECONDS, self._flush)
             flusher.daemon = True
-            flusher.start()
+            with suppress(RuntimeError):  # Python is exiting, and `close` will flush.
+                flusher.start()
 
     def close(self) -> None:
         if flusher := self._flusher:

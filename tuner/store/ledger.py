@@ -10,17 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
-
-from tuner.errors import InputError, StudyError
+from tuner.errors import StudyError
 from tuner.store import folders
 from tuner.store.history import History
 from tuner.store.journal import Reader, Record, Writer, encode, unwritable
+from tuner.store.locking import locked
 from tuner.tracking.destination import Destination
 from tuner.tracking.following import following
 from tuner.tracking.provenance import versions
-
-LOCK_WAIT_SECONDS = 1.0
 
 _open: dict[Path, Ledger] = {}
 
@@ -64,7 +61,7 @@ class Ledger:
         if (earlier := _open.get(self.folder)) and not earlier.busy:
             earlier.close()
         with ExitStack() as held:
-            held.callback(lock(self.folder, self.history.header["name"]).release)
+            held.enter_context(locked(self.folder, self.history.header["name"]))
             self.history.catch_up(self._reader)
             if self._mirror:
                 self.destination = Destination.of(folders.store_of(self.folder))
@@ -116,21 +113,6 @@ class Ledger:
             self._writer.close()
             _open.pop(self.folder, None)
         self._writer = None
-
-
-def lock(folder: Path, name: str) -> BaseFileLock:
-    """Take the lock of a study's folder. The system frees it if the process dies."""
-    held = FileLock(folder / "lock", thread_local=False)
-    try:
-        held.acquire(timeout=LOCK_WAIT_SECONDS)
-    except Timeout:
-        raise InputError(
-            f"Study {name!r} is in use by another process. Wait for that one or stop it. To run "
-            "several trials at once, give one command more workers."
-        ) from None
-    except OSError as error:
-        raise unwritable(folder, error) from None
-    return held
 
 
 @atexit.register

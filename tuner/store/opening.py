@@ -9,6 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tuner.errors import InputError
+from tuner.notes import redact
 from tuner.samplers import Goal, Sampler
 from tuner.space import Space
 from tuner.store import folders
@@ -31,6 +32,7 @@ def new_header(
     """What a study is. Two with the same name and fingerprint are one study."""
     unique = uuid.uuid4().hex
     described = json.loads(encode(asdict(about)))
+    described["source"] = about.source and redact(about.source)
     identity = {
         "space": space.describe(),
         "seed": seed,

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from tuner.errors import InputError
 from tuner.notes import say
 from tuner.store import folders
-from tuner.store.ledger import lock
+from tuner.store.locking import InUse, locked
 from tuner.tracking.destination import Destination
 from tuner.tracking.following import Receipt, syncing
 
@@ -20,14 +19,10 @@ def sync(store: Path, versions: Sequence[Path]) -> list[Receipt]:
         for folder in versions:
             name = folders.header(folder)["name"]
             try:
-                held = lock(folder, name)
-            except InputError:
-                receipts.append(Receipt(notes=[f"Study {name!r} is running, and mirrors itself."]))
-            else:
-                try:
+                with locked(folder, name):
                     receipts.append(mirror(folder))
-                finally:
-                    held.release()
+            except InUse:
+                receipts.append(Receipt(notes=[f"Study {name!r} is running, and mirrors itself."]))
             for note in receipts[-1].notes:
                 say(note)
     return receipts

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from tuner.notes import redact
+from tuner.notes import redact, say
 
 LOCAL_UI = "http://127.0.0.1:5000"
 PLACE_FILE = "mlflow.json"
@@ -34,7 +34,19 @@ class Destination:
             return Destination(absolute(mlflow.get_tracking_uri()), active.info.run_id)
         # mlflow.set_tracking_uri sets this variable too.
         chosen = os.environ.get("MLFLOW_TRACKING_URI")
+        if chosen and _is_refused_file_store(chosen):
+            say(
+                f"The tracking URI {chosen} is a file store, which MLflow no longer accepts, so "
+                f"runs go to {store / 'mlflow.db'}. `mlflow migrate-filestore` converts old runs."
+            )
+            chosen = None
         return Destination(absolute(chosen) if chosen else database_uri(store / "mlflow.db"))
+
+
+def _is_refused_file_store(uri: str) -> bool:
+    allowed = os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() in ("true", "1")
+    is_path = "://" not in uri and not uri.startswith(("databricks", "sqlite:"))
+    return (is_path or uri.startswith("file:")) and not allowed
 
 
 def database_uri(path: Path) -> str:

@@ -16,6 +16,7 @@ from tuner.tracking.destination import STUDY_TAG, TRIAL_TAG
 from tuner.trial import Params, Trial
 
 STATE_TAG = "tuner.state"
+OUTCOMES_TAG = "tuner.outcomes"
 MAX_TEXT = 5_000  # MLflow cuts parameters at 6,000 characters and tags at 8,000.
 MAX_CURVE_POINTS = 500
 _STATUS = {
@@ -143,7 +144,7 @@ def parent_entry(history: History, version: int, live: bool, since: int) -> Entr
     tags = {
         STUDY_TAG: header["id"],
         "tuner.fingerprint": header["fingerprint"],
-        "tuner.outcomes": str(len(history.finished)),
+        OUTCOMES_TAG: str(len(history.finished)),
         **{f"version.{name}": v for name, v in (history.opening or {}).get("versions", {}).items()},
     }
     if header["changes"]:

@@ -18,7 +18,7 @@ def experiment_for(
     """The experiment's id, and the user's run to nest under if it is in this MLflow."""
     if outer := outer_run(client, history.within):
         return outer.info.experiment_id, history.within
-    name, store = history.header["name"], folders.store_of(folder)
+    name, store = history.experiment, folders.store_of(folder)
     artifacts = (store / "mlruns" / "artifacts" / folders.slug(name)).as_uri()
     found = client.get_experiment_by_name(name)
     if found is not None and found.lifecycle_stage == "deleted":

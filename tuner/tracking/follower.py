@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tuner.notes import redact
 from tuner.processes import channel
@@ -18,10 +21,10 @@ from tuner.tracking.mirror import Mirror
 POLL_SECONDS = 0.02
 RETRY_SECONDS = (0.2, 0.5, 1.0, 2.0, 5.0)
 LAST_TRIES = 3
-# How long a finished study waits for a server: this long, and a little more for each run that
-# gets written meanwhile. So a healthy server always gets everything, and a slow one cannot stall.
-PATIENCE_SECONDS = 8.0
-PATIENCE_PER_RUN = 0.3
+# How long a finished study waits for a server: a while, and a share of that again for each run
+# written meanwhile. So a healthy server always gets everything, and a slow one cannot stall.
+PATIENCE_SECONDS = (8.0, 60.0)
+PATIENCE_PER_RUN = 0.04
 SCHEMA_SECONDS = 120.0
 
 
@@ -57,18 +60,19 @@ class Follower(threading.Thread):
                 failures += 1
             self._closed.wait(pause)
 
-    def finish(self, patient: bool) -> Receipt:
+    def finish(self, patience: float) -> Receipt:
         """Wait for the last of the journal to be mirrored, or for as long as is reasonable."""
         self._closed.set()
         began = called = time.monotonic()
         before = self._receipt.written
-        unlimited = patient or database_file(self._uri) is not None
+        if database_file(self._uri) is not None:
+            patience = math.inf  # SQLite gives up by itself.
         while self.is_alive():
             self.join(POLL_SECONDS)
-            allowed = PATIENCE_SECONDS + PATIENCE_PER_RUN * (self._receipt.written - before)
+            allowed = patience * (1 + PATIENCE_PER_RUN * (self._receipt.written - before))
             if self._connecting and is_database(self._uri) and self._receipt.problem is None:
                 began = min(time.monotonic(), called + SCHEMA_SECONDS)  # It is making tables.
-            if not unlimited and time.monotonic() - began > allowed:
+            if time.monotonic() - began > allowed:
                 self._given_up = True
                 return Receipt(self._receipt.written, self._receipt.problem or "it is too slow")
         return self._receipt
@@ -99,6 +103,9 @@ def serve() -> None:
     """Take orders until the pipe is closed."""
     owner = channel()
     databases.write_quickly()
+    # If loading MLflow was slow, then this machine is busy and a server is not to blame.
+    loading = time.time() - psutil.Process().create_time()
+    patience = min(max(3 * loading, PATIENCE_SECONDS[0]), PATIENCE_SECONDS[1])
     followers: dict[Path, Follower] = {}
     with suppress(EOFError):
         while True:
@@ -107,6 +114,6 @@ def serve() -> None:
                     followers[folder] = Follower(folder, uri, live)
                     followers[folder].start()
                 case ("finish", folder, patient):
-                    receipt = followers.pop(folder).finish(patient)
+                    receipt = followers.pop(folder).finish(math.inf if patient else patience)
                     databases.let_go()
                     owner.send((folder, receipt))

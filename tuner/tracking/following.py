@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,10 @@ from typing import Any
 from tuner.notes import say
 from tuner.processes import Child
 from tuner.store import folders
-from tuner.tracking.destination import Destination, old_store_note, telemetry_off
+from tuner.tracking.destination import Destination, database_file, old_store_note, telemetry_off
 
 REQUEST_SECONDS = "30"
+LONG_WAIT_SECONDS = 15.0
 
 
 @dataclass
@@ -87,7 +88,7 @@ def standby() -> Iterator[None]:
 @contextmanager
 def following(folder: Path, destination: Destination) -> Iterator[None]:
     """Mirror a study's journal as it grows, and on leaving wait for the rest."""
-    store = folders.store_of(folder)
+    store, is_file = folders.store_of(folder), database_file(destination.uri) is not None
     if note := old_store_note(store, destination):
         say(note)
     with _process() as process:
@@ -95,14 +96,29 @@ def following(folder: Path, destination: Destination) -> Iterator[None]:
         try:
             yield
         finally:
-            receipt = process.finish(folder, patient=False)
+            with _explaining_a_long_wait():
+                receipt = process.finish(folder, patient=False)
             for note in receipt.notes:
                 say(note)
             if receipt.problem:
                 say(
                     f"MLflow at {destination.uri} is behind ({receipt.problem}). Every trial is in "
                     f"the journal, and `tuner sync` in {store} fills in what is missing."
+                    + (" If the file is damaged, move it aside first." if is_file else "")
                 )
+
+
+@contextmanager
+def _explaining_a_long_wait() -> Iterator[None]:
+    note = "Waiting for MLflow to catch up. Ctrl-C leaves the rest to `tuner sync`."
+    timer = threading.Timer(LONG_WAIT_SECONDS, say, [note])
+    timer.daemon = True
+    with suppress(RuntimeError):  # Python allows no new thread once it is exiting.
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 @contextmanager

@@ -19,12 +19,14 @@ from tuner.store.journal import Reader
 from tuner.tracking import client as mlflow
 from tuner.tracking import entries
 from tuner.tracking.destination import PLACE_FILE, STUDY_TAG, TRIAL_TAG
-from tuner.tracking.entries import STATE_TAG, Entry
+from tuner.tracking.entries import OUTCOMES_TAG, STATE_TAG, Entry
 from tuner.tracking.experiment import experiment_for
 from tuner.trial import Trial
 
 PARENT_TAG = "mlflow.parentRunId"
+NAME_TAG = "mlflow.runName"
 PARENT_SECONDS = 5.0
+SURELY_ONE_REQUEST = 100
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Mirror:
         self._history.catch_up(self._reader)
         self._experiment, self._within = experiment_for(client, uri, folder, self._history, notes)
         self._seen: dict[str | None, Seen] = {}
-        self._checked = 0
+        self._asked = self._told = 0
         self._parent_due = 0.0
         self._take_stock()
         place = {"uri": redact(uri), "experiment": self._experiment}
@@ -68,24 +70,30 @@ class Mirror:
         While the study is `live`, running trials come first, since their objectives may be
         waiting to log. Otherwise they are marked as interrupted.
         """
-        history = self._history
         if None not in self._seen:
             self._create(None, self._parent_entry(live=True))
-        while True:
-            history.catch_up(self._reader)
-            for trial in history.running:
-                if self._write_trial(trial, live):
-                    yield trial.number
-            if self._checked == len(history.finished):
-                break
-            trial = history.finished[self._checked]
+        for trial in self._unchecked(live):
             if self._write_trial(trial, live):
                 yield trial.number
-            self._checked += 1
         if not live or time.monotonic() > self._parent_due:
             self._parent_due = time.monotonic() + PARENT_SECONDS
             if self._write_parent(live):
                 yield None
+
+    def _unchecked(self, live: bool) -> Iterator[Trial]:
+        history = self._history
+        while True:
+            history.catch_up(self._reader)
+            if live and self._asked < len(history.trials):
+                if (trial := history.trials[self._asked]).state == "running":
+                    yield trial
+                self._asked += 1
+            elif self._told < len(history.finished):
+                yield history.finished[self._told]
+                self._told += 1
+            else:
+                yield from () if live else history.running
+                return
 
     def _take_stock(self) -> None:
         ours = f"tags.`{STUDY_TAG}` = '{self._history.header['id']}'"
@@ -107,7 +115,7 @@ class Mirror:
 
     def _parent_entry(self, live: bool) -> Entry:
         seen = self._seen.get(None)
-        since = int(seen.tags.get("tuner.outcomes", 0)) if seen else 0
+        since = int(seen.tags.get(OUTCOMES_TAG, 0)) if seen else 0
         version = folders.version_number(self._folder)
         entry = entries.parent_entry(self._history, version, live, since)
         if outer := self._within or (seen and seen.tags.get(PARENT_TAG)):
@@ -156,16 +164,16 @@ class Mirror:
     def _create(self, number: str | None, entry: Entry) -> Seen:
         """A run of a trial under way is whole at once. Any other is vouched for by its batch."""
         whole = number is not None and entry.status == "RUNNING"
-        later = () if whole else (STATE_TAG, "tuner.outcomes")
+        later = () if whole else (STATE_TAG, OUTCOMES_TAG)
         tags = {tag: value for tag, value in entry.tags.items() if tag not in later}
         run = self._client.create_run(self._experiment, _ms(entry.started), tags, entry.name)
-        self._seen[number] = Seen(run.info.run_id, "RUNNING", {**tags, _NAME_TAG: entry.name})
+        self._seen[number] = Seen(run.info.run_id, "RUNNING", {**tags, NAME_TAG: entry.name})
         return self._seen[number]
 
     def _update(self, seen: Seen, entry: Entry) -> bool:
         stale = not seen.holds(entry)
         if stale:
-            wanted = {**entry.tags, _NAME_TAG: entry.name}
+            wanted = {**entry.tags, NAME_TAG: entry.name}
             tags = {tag: value for tag, value in wanted.items() if seen.tags.get(tag) != value}
             self._log(seen.id, entry, tags)
             seen.tags.update(tags)
@@ -181,8 +189,8 @@ class Mirror:
     def _log(self, run: str, entry: Entry, tags: dict[str, str]) -> None:
         metrics = [mlflow.Metric(p.key, p.value, _ms(p.time), p.step) for p in entry.points]
         # The client splits a long batch, and the state tag must not arrive before the rest.
-        split = len(metrics) + len(entry.params) + len(tags) > _SURELY_ONE_REQUEST
-        last = {STATE_TAG, "tuner.outcomes"} & tags.keys() if split else set()
+        split = len(metrics) + len(entry.params) + len(tags) > SURELY_ONE_REQUEST
+        last = {STATE_TAG, OUTCOMES_TAG} & tags.keys() if split else set()
 
         def send(params: dict[str, str]) -> None:
             self._client.log_batch(
@@ -207,10 +215,6 @@ class Mirror:
         if last:
             vouchers = [mlflow.RunTag(tag, tags[tag]) for tag in last]
             self._client.log_batch(run, tags=vouchers, synchronous=True)
-
-
-_NAME_TAG = "mlflow.runName"
-_SURELY_ONE_REQUEST = 100
 
 
 def _ms(seconds: float) -> int:

@@ -32,7 +32,7 @@ class RunAddress:
 
     destination: Destination
     study_id: str
-    study_name: str
+    experiment: str
     number: int
 
     def wait_for_database(self) -> None:
@@ -58,7 +58,7 @@ class RunAddress:
         ours = f"tags.`{STUDY_TAG}` = '{self.study_id}' AND tags.`{TRIAL_TAG}` = '{self.number}'"
 
         def search() -> Any:
-            home = outer.info if outer else client.get_experiment_by_name(self.study_name)
+            home = outer.info if outer else client.get_experiment_by_name(self.experiment)
             return home and client.search_runs([home.experiment_id], ours, max_results=1)
 
         return _wait_for(search)[0]
