@@ -7,6 +7,7 @@ import numpy as np
 from tuner.findings import Interval
 
 MIN_DEGREES = 3
+BLOCKS = 40
 
 
 def mean_interval(values: np.ndarray, *, serial: bool) -> Interval:
@@ -36,10 +37,17 @@ def _degrees(centred: np.ndarray) -> int:
     """How many cosines to use: only those so slow that the spectrum is still flat there.
 
     The j-th has frequency πj/T. For an AR(1) series the spectrum halves at about 1 − ρ, and the
-    components stop at a third of that. Slow drift can hide under fast noise, so there are never
-    more than the cube root of T, doubled.
+    components stop at a third of that. Slow drift can hide under fast noise, so there are also
+    fewer the more the means of long blocks are correlated.
     """
-    count, energy = len(centred), float(centred @ centred)
-    rho = max(float(centred[1:] @ centred[:-1]) / energy, 0.0) if energy else 0.0
-    flat = count * (1 - rho) / (3 * math.pi)
-    return min(max(int(min(flat, 2 * count ** (1 / 3), 20)), MIN_DEGREES), count - 1)
+    count = len(centred)
+    flat = count * (1 - _correlation(centred)) / (3 * math.pi)
+    blocks = np.array([block.mean() for block in np.array_split(centred, min(count, BLOCKS))])
+    calm = BLOCKS / 2 * (1 - _correlation(blocks)) ** 2
+    return min(max(int(min(flat, calm)), MIN_DEGREES), count - 1)
+
+
+def _correlation(centred: np.ndarray) -> float:
+    """At lag one; zero if it is negative."""
+    energy = float(centred @ centred)
+    return max(float(centred[1:] @ centred[:-1]) / energy, 0.0) if energy else 0.0

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from oco_core.errors import OcoError
 from oco_core.kinds import Kinds
-from tuner.errors import InputError, StudyError
+from tuner.errors import InputError, StudyError, nearest
 from tuner.studyfile.document import StudyFile
 from tuner.studyfile.tables import Table, read_table
 
@@ -40,7 +40,15 @@ def load_problem(file: StudyFile) -> "OcoTask":
     where = file.where("problem")
     with blaming(where):
         cls = PROBLEMS.find(str(keys.pop("kind", "tracking")), file.folder)
-        return read_table(cls, keys, where).task(file)
+        task = read_table(cls, keys, where).task(file)
+    known = ["loss", "value", *task.metrics]
+    for name in (*(file.head.objectives or ()), *(file.head.limits or ())):
+        if task.metrics and name not in known:
+            raise InputError(
+                f"{file.place} names the metric {name!r}, which this problem does not have. "
+                f"{nearest(name, known)}It has {', '.join(task.metrics)}."
+            )
+    return task
 
 
 def located(trace: Any, folder: Path) -> Any:

@@ -65,6 +65,7 @@ class OcoTask(Task):
         data: The data set's "name", "hash" and "rows"; empty for generated data.
         loss_label: What a trial's value measures.
         default_label: What the verdict calls the untuned setting.
+        metrics: The names of what a trial measures beside its value, if they are known.
         units: What held-out losses are of. Rounds are correlated; scenarios are independent.
     """
 
@@ -73,6 +74,7 @@ class OcoTask(Task):
     loss_label = "cost per round"
     default_label = "default"
     units: Literal["rounds", "scenarios"] = "rounds"
+    metrics: Sequence[str] = ()
     lanes = 1
     noisy = False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from oco_core.errors import OcoError
 from tuner.findings import Findings, Interval, Row, number
@@ -14,34 +14,64 @@ from tuner.trial import Params
 if TYPE_CHECKING:
     from tuner.study import Study
 
-CONTROLLER_FILE = "controller.json"
+NEGLIGIBLE = 1e-3
+"""A difference of this share of the loss is a tie, however sure its sign."""
+
+Standing = Literal["ahead", "tied", "behind"]
 
 
 def judge(task: OcoTask, study: Study) -> tuple[Findings, list[Path]]:
-    """The findings, and the winner's controller if the study has a folder to save it in."""
+    """The findings, and the controllers saved: the winner's, and that of a baseline that beat it."""
     tuned = task.setting(study.best.params)
     contenders = {"tuned": ("tuned", tuned), "default": (task.default_label, task.setting({}))}
     contenders |= task.baselines(tuned)
     outcomes = {key: _attempt(task, params) for key, (_, params) in contenders.items()}
     winner = outcomes["tuned"]
     rows = [_row(task, key, *contenders[key], outcomes[key], winner) for key in contenders]
+    hindsight = [_row(task, k, label, {}, o, winner) for k, (label, o) in task.references().items()]
     findings = Findings(
-        headline=_headline(rows[0], rows[1], task),
-        remarks=_rivals(rows[2:]),
+        headline=_headline(rows[0], rows[1], task.loss_label),
         setting=tuned,
         judged_on=task.judged_on,
         loss_label=task.loss_label,
-        rows=rows + [_row(task, k, label, {}, o, winner) for k, (label, o) in task.references().items()],
+        rows=rows + hindsight,
     )
     if isinstance(winner, OcoError):
         return findings, []
+    files = _save(task, study, tuned, "controller.json")
+    if ahead_of_us := [row for row in rows if _standing(row) == "behind"]:
+        best = min(ahead_of_us, key=lambda row: row.loss or 0.0)
+        saved = _save(task, study, best.params, f"controller-{best.key.replace('_', '-')}.json")
+        where = f" Its controller is {saved[0].name}, beside the tuned one." if saved else ""
+        findings.remarks.append(f'On held-out data "{best.label}" does best, so prefer it.{where}')
+        files += saved
+    findings.remarks += [
+        f'The baseline "{row.label}" ties with the tuned setting.'
+        for row in rows[2:]
+        if _standing(row) == "tied" and row.params != tuned
+    ]
     findings.remarks += task.remarks(tuned)
     findings.charts = task.charts({row.key: row.params for row in rows if row.error is None})
     findings.figures = task.figures(tuned)
-    if study.folder is None or (controller := task.controller(tuned)) is None:
-        return findings, []
-    controller.save(study.folder / CONTROLLER_FILE)
-    return findings, [study.folder / CONTROLLER_FILE]
+    return findings, files
+
+
+def standing(saving: Interval, loss: float) -> Standing:
+    """Where the tuned setting stands against a rival, given the rival's loss."""
+    if saving.tie or abs(saving.mean) <= NEGLIGIBLE * abs(loss):
+        return "tied"
+    return "ahead" if saving.mean > 0 else "behind"
+
+
+def _standing(row: Row) -> Standing | None:
+    return None if row.saving is None or row.loss is None else standing(row.saving, row.loss)
+
+
+def _save(task: OcoTask, study: Study, params: Params, name: str) -> list[Path]:
+    if study.folder is None or (controller := task.controller(params)) is None:
+        return []
+    controller.save(study.folder / name)
+    return [study.folder / name]
 
 
 def _attempt(task: OcoTask, params: Params) -> HeldOut | OcoError:
@@ -74,7 +104,7 @@ def _row(
     )
 
 
-def _headline(tuned: Row, default: Row, task: OcoTask) -> str:
+def _headline(tuned: Row, default: Row, measure: str) -> str:
     usual = f"the {default.label.removeprefix('the ')}"
     if tuned.error:
         return f"Do not use the tuned setting: on held-out data {tuned.error}"
@@ -82,31 +112,21 @@ def _headline(tuned: Row, default: Row, task: OcoTask) -> str:
         return f"Tuning helped: on held-out data {usual} failed, and the tuned setting did not."
     if tuned.params == default.params:
         return f"Tuning did not help: no setting that was tried beat {usual}. Keep it."
-    change = f"on held-out data its {task.loss_label} is {_change(default.saving, default.loss)}"
-    if default.saving.low > 0:
-        return f"Tuning helped. Use the tuned setting: {change.format(usual)}."
-    if default.saving.high < 0:
-        return f"Tuning did not help. Keep {usual}, not the winner: {change.format(usual)}."
-    return f"Tuning did not help measurably. The winner only ties: {change.format(usual)}."
+    opening = {
+        "ahead": "Tuning helped.",
+        "tied": f"Tuning did not help measurably: the winner ties with {usual}.",
+        "behind": f"Tuning did not help: the winner does worse than {usual}.",
+    }[standing(default.saving, default.loss)]
+    size, interval = _change(default.saving, default.loss)
+    return f"{opening} On held-out data its {measure} is {size} that of {usual}{interval}."
 
 
-def _change(saving: Interval, loss: float) -> str:
-    """A saving in words, as a share of `loss` where that means something; {} is the rival."""
+def _change(saving: Interval, loss: float) -> tuple[str, str]:
+    """A saving and its interval in words, as shares of `loss` where those mean something."""
     sign, way = (1, "below") if saving.mean >= 0 else (-1, "above")
-    relative = loss > 0 and saving.mean <= loss
-    size, *ends = (sign * end for end in (saving.mean, saving.low, saving.high))
-    shown = [f"{value / loss:.1%}" if relative else number(value) for value in (size, *sorted(ends))]
-    return f"{shown[0]} {way} that of {{}} (95% interval {shown[1]} to {shown[2]})"
-
-
-def _rivals(baselines: list[Row]) -> list[str]:
-    """Where a simpler setting does as well, say so."""
-    remarks = []
-    for row in baselines:
-        if row.saving is None or row.saving.low == row.saving.high == 0:
-            continue
-        if row.saving.high < 0:
-            remarks.insert(0, f'The baseline "{row.label}" beats the tuned setting. Prefer it.')
-        elif row.saving.tie:
-            remarks.append(f'The baseline "{row.label}" ties with the tuned setting.')
-    return remarks
+    size, *ends = (sign * value for value in (saving.mean, saving.low, saving.high))
+    relative = saving.mean <= loss and loss > 0
+    digits = 1 if size >= 0.01 * loss else 2
+    shown = [f"{v / loss:.{digits}%}" if relative else number(v) for v in (size, *sorted(ends))]
+    exact = saving.low == saving.high
+    return f"{shown[0]} {way}", "" if exact else f" (95% interval {shown[1]} to {shown[2]})"

@@ -16,8 +16,6 @@ def run(task: Task, store: str | Path | None, *, report: bool = True, **options:
     """Run what is left of a study. `options` override the study file's, unless they are None."""
     head = task.file.head
     task.check_tunable()
-    for note in task.notes:
-        say(note)
     given = {key: value for key, value in options.items() if value is not None}
     opening = {key: given.pop(key) for key in ("edited", "mirror") if key in given}
     options = {
@@ -46,6 +44,8 @@ def run(task: Task, store: str | Path | None, *, report: bool = True, **options:
         about=task.about,
         **opening,
     ) as study:
+        for note in task.notes:
+            say(note)
         study.optimize(task.objective, **options)
         if study.recommendation is not None:
             _conclude(study, *task.judge(study))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from tuner.errors import InputError, nearest
 
@@ -19,6 +19,14 @@ class Table(BaseModel):
         coerce_numbers_to_str=False,
         defer_build=True,
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_not_one(cls, given: Any, info: ValidationInfo) -> Any:
+        wanted = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(given, bool) and not {bool, Any} & {wanted, *get_args(wanted)}:
+            raise ValueError("true and false have no meaning here")
+        return given
 
 
 T = TypeVar("T", bound=Table)

@@ -28,6 +28,7 @@ class AdversarialTask(SmoothedTask):
     """Tunes the worst competitive ratio, or the worst regret, over the family."""
 
     units = "scenarios"
+    metrics = ("regret", "competitive_ratio")
 
     def __init__(self, file: StudyFile, keys: AdversarialKeys) -> None:
         super().__init__(file)

@@ -12,6 +12,7 @@ from oco_core.errors import OcoError
 from oco_core.smoothed import theory
 from tuner.findings import number
 from tuner.oco.tracking.episode import Costs, Episode
+from tuner.oco.verdict import standing
 from tuner.trial import Params
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
 LOOKAHEAD, ALGORITHM, PREDICTOR = "algorithm.lookahead", "algorithm.kind", "predictor.kind"
 LOOKAHEADS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 THEORY_LEADS = 256
-NEGLIGIBLE = 1e-3
-"""A difference of this share of the cost is a tie, however sure its sign."""
 
 
 class Evidence:
@@ -58,12 +57,13 @@ class Evidence:
         if LOOKAHEAD in tuned:
             found["lookahead_1"] = ("lookahead 1", {**tuned, LOOKAHEAD: 1})
         kinds = {"least_squares": ("least squares", "least-squares")}
-        if self.task.signals.supplied and len(self.task.predictor.classes) > 1:
+        signals = self.task.signals
+        if signals.supplied and (not signals.noise or "corrected" in self.task.predictor.classes):
             kinds["supplied"] = ("forecast as given", "supplied")
             kinds["corrected"] = ("forecast corrected", "corrected")
         for key, (label, kind) in kinds.items():
             plain = {ALGORITHM: "mpc", "algorithm.caution": 1.0, PREDICTOR: kind}
-            if swept := self._sweep(self.task.signals.tuning, plain, LOOKAHEADS):
+            if swept := self._sweep(signals.tuning, plain, LOOKAHEADS):
                 best = min(swept, key=lambda w: self.task.loss(swept[w].rounds))
                 setting = self.task.setting({**plain, LOOKAHEAD: best})
                 found[key] = (f"{label}, lookahead {best}", setting)
@@ -115,7 +115,7 @@ class Evidence:
             return ""
         ours, lookaheads = swept[tuned[LOOKAHEAD]], list(swept)
         savings = [self.task.saving(swept[w], ours) for w in lookaheads]
-        ties = [s.tie or abs(s.mean) <= NEGLIGIBLE * ours.loss for s in savings]
+        ties = [standing(saving, ours.loss) == "tied" for saving in savings]
         low = high = lookaheads.index(tuned[LOOKAHEAD])
         while low > 0 and ties[low - 1]:
             low -= 1

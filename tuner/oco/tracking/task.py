@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tuner.oco.tracking.evidence import Evidence
 
 LEARNED = ("holt-winters", "ridge", "ewma")
+METRICS = ("cost", "hitting_cost", "switching_cost", "regret", "competitive_ratio")
 FOLD_FLOOR = 0.01
 
 
@@ -37,6 +38,7 @@ class TrackingTask(SmoothedTask):
         self.data, self.notes = self.signals.identity, self.signals.notes
         self.units = "rounds" if self.signals.trace else "scenarios"
         self.read_parts(self.signals.whole.problem, self.signals.history, self._usual, keys.tune_on)
+        self.metrics = METRICS + ("forecast_error",) * (keys.tune_on == "forecast-error")
         self._looks: dict[float, Episode] = {1.0: self.signals.tuning}
 
     def check_tunable(self) -> None:

@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+
+import oco_core
+from tests.cli.running import daily_load, tuner, write_trace
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def study(values, problem="", predictor="last-value", beta=0.5):
+    write_trace(Path("y.csv"), values)
+    Path("s.toml").write_text(
+        f'[problem]\ntrace = "y.csv"\nswitching_cost = {beta}\n{problem}\n'
+        f'[algorithm]\nkind = "afhc"\nlookahead = 5\n[predictor]\nkind = "{predictor}"\n'
+    )
+    return "s.toml"
+
+
+def test_hindsight_costs_are_those_of_the_worked_example():
+    file = study([3, 1.5, 1.75, 0.875, 2.4375], "initial = 0.0\nwarm_up = 0", "perfect")
+    result = tuner("simulate", file, "--json").json
+    assert result["optimal_cost"] == pytest.approx(2.255208, abs=1e-5)
+    assert result["static_cost"] == pytest.approx(2.296875, abs=1e-5)
+    assert result["regret"] == pytest.approx(result["cost"] - 2.296875, abs=1e-5)
+    assert result["competitive_ratio"] == pytest.approx(result["cost"] / 2.255208, abs=1e-5)
+
+
+def test_after_a_warm_up_costs_are_of_the_later_rounds_and_hindsight_starts_free():
+    y = daily_load(80)
+    file = study(y, "warm_up = 30", beta=20.0)
+    result = tuner("simulate", file, "--json", "--decisions", "x.csv").json
+    x = pd.read_csv("x.csv")["decision"].to_numpy()
+    assert result["cost"] == pytest.approx(((y - x)[30:] ** 2 / 2 + 20 * abs(np.diff(x[29:]))).sum())
+    free = cp.Variable(50)
+    best = cp.Problem(cp.Minimize(cp.sum_squares(y[30:] - free) / 2 + 20 * cp.tv(free))).solve()
+    assert result["optimal_cost"] == pytest.approx(best, rel=1e-6)
+    assert result["static_cost"] == pytest.approx(50 * y[30:].var() / 2)
+
+
+def test_a_gap_has_no_hitting_cost():
+    y = daily_load(60)
+    times = pd.date_range("2024-01-01", periods=60, freq="h")
+    file = study(y, "warm_up = 0", beta=0.0)
+    pd.DataFrame({"time": times, "value": y}).drop([20, 21]).to_csv("y.csv", index=False)
+    result = tuner("simulate", file, "--json", "--decisions", "x.csv").json
+    x = pd.read_csv("x.csv")["decision"].to_numpy()
+    assert len(x) == 60
+    assert result["cost"] == pytest.approx(np.delete((y - x) ** 2 / 2, [20, 21]).sum())
+
+
+def test_a_saved_controller_goes_on_as_the_simulation_would():
+    y = daily_load(120)
+    tuner("simulate", study(y, predictor="ewma"), "--decisions", "x.csv")
+    tuner("simulate", study(y[:70], predictor="ewma"), "--save", "c.json")
+    controller = oco_core.Controller.load("c.json")
+    stepped = [controller.decision, *(controller.step(value) for value in y[70:-1])]
+    assert stepped == pytest.approx(pd.read_csv("x.csv")["decision"][70:].tolist(), abs=1e-7)
+
+
+@pytest.mark.parametrize("target", ["y.csv", "s.toml", "no/such/folder.csv"])
+def test_outputs_never_replace_inputs(target):
+    file = study(daily_load(30))
+    before = Path("y.csv").read_text(), Path("s.toml").read_text()
+    assert tuner("simulate", file, "--decisions", target).code == 2
+    assert (Path("y.csv").read_text(), Path("s.toml").read_text()) == before

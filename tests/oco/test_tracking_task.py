@@ -1,0 +1,138 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+
+import tuner
+from tests.cli.running import daily_load
+from tuner.findings import Findings
+
+
+def tracking(values, *, algorithm=(), predictor=(), tables=(), **problem):
+    return tuner.load(
+        {
+            "problem": {"trace": values, "switching_cost": 10.0, **problem},
+            "algorithm": dict(algorithm),
+            "predictor": dict(predictor),
+            **dict(tables),
+        }
+    )
+
+
+def tuned(task, trials):
+    study = task.run(None, trials=trials, progress=False)
+    return study, Findings.model_validate(study.findings)
+
+
+@pytest.mark.parametrize("kinds", [["holt-winters", "ridge", "perfect"], ["supplied", "corrected"]])
+def test_the_search_never_sees_the_held_out_rounds(kinds):
+    def history(change):
+        frame = pd.DataFrame({"y": daily_load(), "forecast": daily_load(seed=1)})
+        frame.iloc[360:] += change
+        tables = {"forecast": {"column": "forecast", "lead": 12}}
+        task = tracking(frame, column="y", predictor={"kind": kinds}, tables=tables)
+        study, findings = tuned(task, 8)
+        return [(t.params, t.value, t.metrics) for t in study.trials], findings.rows
+
+    (trials, rows), (other_trials, other_rows) = history(0), history(500)
+    assert trials == other_trials
+    assert [row.params for row in rows] == [row.params for row in other_rows]
+    assert rows[0].loss != other_rows[0].loss
+
+
+def test_the_loss_is_about_the_geometric_mean_of_the_folds_costs():
+    y = daily_load() * np.linspace(1, 3, 480)
+    task = tracking(y, switching_cost=0.0, warm_up=40, predictor={"kind": "last-value"})
+    folds = (np.diff(y)[39:359] ** 2 / 2).reshape(4, 80).mean(1)
+    floor = folds.mean() / 100
+    assert task.evaluate({}) == pytest.approx(scipy.stats.gmean(folds + floor) - floor)
+
+
+def test_the_same_study_in_other_units_has_the_same_losses():
+    small = tracking(daily_load())
+    large = tracking(daily_load() * 1e9, switching_cost=1e10)
+    assert large.defaults == small.defaults
+    for params in [small.defaults, *small.starts]:
+        assert large.evaluate(params) == pytest.approx(small.evaluate(params) * 1e18, rel=1e-6)
+
+
+def test_the_verdict_says_when_tuning_helped():
+    slow = {"kind": "ewma", "rate": {"low": 0.01, "high": 1.0, "default": 0.01}}
+    _, findings = tuned(tracking(daily_load(), algorithm={"kind": "mpc"}, predictor=slow), 12)
+    assert findings.headline.startswith("Tuning helped")
+    assert findings.rows[1].saving.low > 0
+
+
+def test_the_verdict_says_when_the_winner_does_worse_and_saves_what_beat_it(tmp_path):
+    rng = np.random.default_rng(0)
+    y = np.r_[rng.normal(0, 1, 300), np.cumsum(rng.normal(0, 1, 100))]  # Noise, and then a drift.
+    fast = {"kind": "ewma", "rate": {"low": 0.001, "high": 1.0, "default": 1.0}}
+    fixed = {"kind": "mpc", "lookahead": 4, "caution": 1.0}
+    task = tracking(y + np.r_[np.zeros(300), np.full(100, 30)], switching_cost=0.0, algorithm=fixed, predictor=fast)
+    study = task.run(tmp_path, trials=8, progress=False, report=False)
+    assert study.findings["headline"].startswith("Tuning did not help: the winner does worse")
+    assert (study.folder / "controller-default.json").exists()
+
+
+def test_a_constant_trace_costs_nothing_and_tuning_cannot_help():
+    _, findings = tuned(tracking(np.full(100, 5.0)), 6)
+    assert findings.headline.startswith("Tuning did not help")
+    assert findings.rows[0].loss == pytest.approx(0, abs=1e-12)
+
+
+def test_tuning_on_forecast_error_finds_the_steady_kalman_gain():
+    walk = {"kind": "state-space", "transition": 1.0, "output": 1.0, "state_covariance": 0.25}
+    task = tuner.load(
+        {
+            "problem": {"switching_cost": 1.0, "tune_on": "forecast-error"},
+            "noise": {**walk, "sd": 1.0, "rounds": 2000, "scenarios": 16},
+            "predictor": {"kind": "ewma"},
+        }
+    )
+    assert list(task.space) == ["predictor.rate"]
+    variance = (0.25 + (0.25**2 + 4 * 0.25) ** 0.5) / 2
+    best = tuner.minimize(task.evaluate, task.space, trials=14, store=None, progress=False).best
+    assert best.params["predictor.rate"] == pytest.approx(variance / (variance + 1), abs=0.02)
+
+
+def test_cross_validation_leaves_only_the_algorithm_to_search():
+    task = tracking(daily_load(), tune_on="cross-validation", predictor={"kind": "ridge"})
+    assert task.space
+    assert all(name.startswith("algorithm.") for name in task.space)
+
+
+def test_fresh_scenarios_judge_and_the_excess_stays_under_the_bound():
+    task = tuner.load(
+        {
+            "problem": {"switching_cost": 2.0, "initial": 0.0, "warm_up": 0},
+            "noise": {"kind": "ar", "ar": 0.9, "rounds": 120, "scenarios": 8},
+            "algorithm": {"kind": "afhc", "caution": 1.0},
+        }
+    )
+    assert not np.isin(task.signals.held_out.signal, task.signals.tuning.signal).any()
+    _, findings = tuned(task, 6)
+    theory = findings.figures["theory"]
+    assert 0 < findings.figures["excess_per_round"]["mean"] < theory["afhc_bound"]
+    assert findings.rows[0].loss > theory["lower_bound"] == 0.5
+
+
+def test_a_cheap_look_is_a_prefix_of_the_tuning_rounds():
+    y, settings = daily_load(), {"warm_up": 40, "predictor": {"kind": "ewma"}}
+    (look,) = tracking(y, **settings).measure([{}], share=0.25)
+    assert look.value == pytest.approx(tracking(y[:160], **settings).evaluate({}))
+
+
+def test_an_unknown_parameter_is_refused_by_name():
+    with pytest.raises(tuner.InputError, match=r"algorithm\.lookahead"):
+        tracking(daily_load()).evaluate({"algorithm.lookahed": 3})
+
+
+def test_a_short_window_is_trapped_for_longer_the_longer_the_horizon():
+    def worst_ratio(rounds):
+        problem = {"kind": "adversarial", "switching_cost": 1.0, "rounds": rounds}
+        algorithm = {"kind": "mpc", "lookahead": 1, "caution": 1.0}
+        return tuner.load({"problem": problem, "algorithm": algorithm}).evaluate({})
+
+    # On a step of 1 the window never moves and pays 1/2 a round; the optimum pays under 1 in all.
+    assert worst_ratio(50) >= 25
+    assert worst_ratio(200) >= 100
