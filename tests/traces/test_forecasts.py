@@ -62,6 +62,13 @@ def test_a_column_is_known_its_lead_ahead_and_no_further(forecasts, lead, actual
     assert_array_equal(read.window(79, 81, 2)[..., 0], [[79.5, np.nan], [np.nan, np.nan]])
 
 
+def test_forecasts_that_end_early_say_where_to_cut_the_trace(forecasts):
+    actual = ACTUAL.assign(f=ACTUAL.f[:48])
+    assert 'until = "2024-01-02 00:00:00"' in forecasts(actual=actual, column="f", lead=1).notes[-1]
+    cut = forecasts(problem={"until": "2024-01-02"}, column="f", lead=1)
+    assert cut.window(48, 49, 1).item() == 48.5
+
+
 def test_a_column_without_times_goes_row_by_row(forecasts):
     read = forecasts(actual=ACTUAL[["v", "f"]], column="f", lead=2)
     assert_array_equal(read.window(0, 2, 2)[..., 0], [[0.5, 1.5], [1.5, 2.5]])

@@ -192,6 +192,15 @@ def test_unix_times_are_known_without_a_header(read):
     assert_counts(read(counting(HOURS.asi8 // 10**6)[::-1].to_csv(index=False, header=False)), 120)
 
 
+def test_a_period_is_cut_on_the_traces_own_clock(read):
+    frame = counting(HOURS)[::-1]
+    trace = read(frame, since=HOURS[24].date(), until="2024-02-11 03:00", time_zone="Asia/Tokyo")
+    assert_array_equal(trace.values[:, 0], [24.5, 25.5, 26.5])
+    for keys, cause in [({"until": "2020"}, "leave no rows"), ({"since": "1/2/24"}, "Write it")]:
+        with pytest.raises(InputError, match=cause):
+            read(frame, **keys)
+
+
 def test_a_backlog_stamped_alike_fills_the_gap_before_it(read):
     times = HOURS.to_numpy().copy()
     times[50:55] = times[55]

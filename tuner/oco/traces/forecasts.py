@@ -1,11 +1,14 @@
 """Reading the user's own forecasts, and matching them to the rounds of a trace."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from tuner.errors import InputError
+from tuner.oco.traces.cells import bare
 from tuner.oco.traces.clock_changes import localized, zone_named
 from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, usual_step
 from tuner.oco.traces.keys import ForecastKeys, TraceKeys
@@ -21,13 +24,14 @@ from tuner.oco.traces.trace import Floats, Trace
 from tuner.oco.traces.windows import Forecasts, Issues
 
 _SHARED_BETWEEN_FILES = ("date_order", "time_zone", "series")
+_SHARED_IN_A_FILE = tuple(TraceKeys.model_fields.keys() - {"column", "since", "until"})
 
 
 def read_forecasts(
     keys: ForecastKeys, trace: Trace, source: object, trace_keys: TraceKeys, folder: Path
 ) -> Forecasts:
     """The forecasts that `keys` names for `trace`, which was read from `source` by `trace_keys`."""
-    inherited = _SHARED_BETWEEN_FILES if keys.file else set(TraceKeys.model_fields) - {"column"}
+    inherited = _SHARED_BETWEEN_FILES if keys.file else _SHARED_IN_A_FILE
     unset = {key: getattr(trace_keys, key) for key in inherited if key not in keys.model_fields_set}
     keys = keys.model_copy(update=unset)
     if keys.lead is not None and keys.issued:
@@ -37,15 +41,32 @@ def read_forecasts(
             '[forecast] needs a `column` and its `lead` (such as "24h" for a day-ahead forecast), '
             "or a `file` that holds issue times, target times and values."
         )
+    true_columns = set(map(bare, as_list(trace_keys.column) or trace.columns))
+    if not keys.file and true_columns & set(map(bare, as_list(keys.column))):
+        raise InputError(
+            "[forecast] `column` holds the trace's true values. Name the forecasts there, and "
+            "the true values as the `column` under [problem]."
+        )
     source = folder / keys.file if keys.file else source
     forecasts = (_from_table if keys.lead is None else _from_column)(source, keys, trace)
-    rounds = len(trace.values)
-    if any(not issues.reach(rounds) for issues in forecasts.series):
+    covered = [issues.covered(len(trace.values)) for issues in forecasts.series]
+    if not all(map(len, covered)):
         raise InputError(
             f"{keys.file or '[forecast]'}: no forecast was issued in time for any round of the "
             "trace. Check that the two cover the same period."
         )
-    return forecasts
+    return replace(forecasts, notes=(*forecasts.notes, *_coverage(min(covered, key=len), trace)))
+
+
+def _coverage(covered: Ticks, trace: Trace) -> Iterator[str]:
+    rounds, end = len(trace.values), int(covered[-1]) + 1
+    if len(covered) < rounds:
+        yield f"Forecasts were issued in time for {len(covered):,} of {rounds:,} rounds."
+    if end < 0.95 * rounds and trace.times is not None:
+        yield (
+            f"They end {rounds - end:,} rounds before the trace does, where the verdict is made. "
+            f'To judge them, set until = "{trace.times[end]}" under [problem].'
+        )
 
 
 def _from_column(source: object, keys: ForecastKeys, trace: Trace) -> Forecasts:
@@ -54,8 +75,6 @@ def _from_column(source: object, keys: ForecastKeys, trace: Trace) -> Forecasts:
     readings = take_readings(source, keys)
     own = lay_out(readings, keys)
     columns = _matching(readings.origin, own.columns, trace)
-    if not keys.file and np.array_equal(own.values[:, columns], trace.values, equal_nan=True):
-        raise InputError("[forecast] `column` holds the trace's true values. Name the forecasts.")
     lead = _lead_in_rounds(keys.lead, trace)
     if own.times is None or trace.times is None:
         if len(own.values) < len(trace.values) or own.times is not trace.times:

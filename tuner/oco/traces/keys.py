@@ -1,11 +1,15 @@
 """The study-file keys and command-line options that settle how a file is read."""
 
 from argparse import ArgumentParser, Namespace
-from typing import Any, Literal
+from datetime import date
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from tuner.studyfile.tables import Table
+
+# TOML gives a date for one that is not in quotes.
+Moment = Annotated[str | None, BeforeValidator(lambda at: str(at) if isinstance(at, date) else at)]
 
 
 class TraceKeys(Table):
@@ -36,6 +40,8 @@ class TraceKeys(Table):
         default=None,
         description='the length of a round, such as "15min"; its readings are averaged',
     )
+    since: Moment = Field(default=None, description='leave out rows before this, as "2024-01-31"')
+    until: Moment = Field(default=None, description="leave out rows from this time on")
     decimal: Literal[".", ","] | None = Field(default=None, description="the decimal mark")
     missing: list[float | str] = Field(
         default=[], description="further cell values that mean no reading, such as -999"

@@ -7,14 +7,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tuner.oco.traces.cells import MARKER, SUMMARY, is_number, is_word, tidy
-from tuner.oco.traces.clock_changes import in_real_time
+from tuner.oco.traces.clock_changes import in_real_time, localized
 from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, is_rising
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.numbers import read_numbers
 from tuner.oco.traces.reshape import series_names, split_series, unfold
 from tuner.oco.traces.sheet import Sheet, as_list, counted, listed
 from tuner.oco.traces.sources import load_sheet
-from tuner.oco.traces.stamps import Stamps
+from tuner.oco.traces.stamps import Stamps, to_ticks
 from tuner.oco.traces.time_columns import disagreement, find_times, is_counter
 from tuner.oco.traces.trace import Floats
 
@@ -51,6 +51,9 @@ def take_readings(source: object, keys: TraceKeys) -> Readings:
     columns = chosen or value_columns(sheet, [name for name in spare if name not in split.columns])
     values = read_values(sheet, columns, keys)
     stamps, order = _time_order(sheet, times, split.series, keys)
+    if keys.since or keys.until:
+        order = np.arange(len(values))[order]
+        order = order[_in_period(sheet, stamps and stamps.take(order), keys)]
     stamps = stamps and stamps.take(order)
     series = split.series[order]
     return Readings(sheet.origin, columns, values[order], split.labels, series, stamps, sheet.notes)
@@ -173,6 +176,32 @@ def _time_order(
     if (np.diff(order[series[order] == series[0]]) < 0).any():
         sheet.notes.append("Sorted the rows by time.")
     return stamps, order[impossible:]
+
+
+def _in_period(sheet: Sheet, stamps: Stamps | None, keys: TraceKeys) -> NDArray[np.bool_]:
+    if stamps is None or not stamps.dated:
+        raise sheet.error("has no dates, so `since` and `until` cannot apply. Leave them out.")
+    rows = np.ones(len(stamps.ticks), dtype=bool)
+    for key, text, test in (
+        ("since", keys.since, np.greater_equal),
+        ("until", keys.until, np.less),
+    ):
+        if text is None:
+            continue
+        moment = pd.to_datetime([text], format="ISO8601", errors="coerce")
+        if moment.hasnans:
+            raise sheet.error(
+                f'`{key}` is {text!r}. Write it as "2024-01-31" or "2024-01-31 13:30".'
+            )
+        rows &= test(
+            stamps.ticks, to_ticks(moment if moment.tz else localized(moment, stamps.zone))
+        )
+    if not rows.any():
+        raise sheet.error(
+            f"runs from {stamps.show(stamps.ticks[0])} to {stamps.show(stamps.ticks[-1])}, "
+            "so `since` and `until` leave no rows."
+        )
+    return rows
 
 
 def _oldest_first(ticks: Ticks, series: Ticks) -> slice:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tuner.oco.traces.grid import Ticks
+from tuner.oco.traces.grid import Ticks, distinct
 from tuner.oco.traces.trace import Floats, digest_of
 
 _KEY_BASE = 2**31  # above any count of rounds
@@ -32,9 +32,9 @@ class Issues(NamedTuple):
         target, known = np.divmod(self.keys, _KEY_BASE)
         return int((target - known).max(initial=-1)) + 1
 
-    def reach(self, rounds: int) -> bool:
-        """Whether any of the first `rounds` rounds is forecast."""
-        return bool(len(self.keys) and self.keys[0] < rounds * _KEY_BASE)
+    def covered(self, rounds: int) -> Ticks:
+        """Which of the first `rounds` rounds are forecast."""
+        return distinct(self.keys[self.keys < rounds * _KEY_BASE] // _KEY_BASE)
 
     def latest(self, rounds: Ticks, targets: Ticks) -> Floats:
         """The last forecast of each target that is known by each round, or NaN."""
