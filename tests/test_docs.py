@@ -48,3 +48,10 @@ def test_links_lead_to_files_and_headings_that_exist(page):
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w\- ]", "", h).lower().replace(" ", "-") for h in headings]
             assert anchor in slugs, f"{file}#{anchor}"
+
+
+def test_the_reference_is_what_the_declarations_say():
+    from scripts import reference
+
+    written = reference.PAGE.read_text(encoding="utf-8")
+    assert written == reference.page(), "run `python -m scripts.reference`"

@@ -9,6 +9,10 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
 MAX_POINTS = 600
+NEGLIGIBLE = 1e-3
+"""A difference of this share of the loss is a tie, however sure its sign."""
+
+Standing = Literal["ahead", "tied", "behind"]
 
 
 class Record(BaseModel):
@@ -97,7 +101,8 @@ class Findings(Record):
         remarks: Further sentences, most useful first.
         setting: The winner's whole setting, fixed values included.
         judged_on: The held-out data in words; empty for an objective that has none.
-        loss_label: What a trial's value measures, such as "cost per round".
+        loss_label: What a row's loss measures, such as "cost per round".
+        goal_label: What a trial's value measures, if that is something else.
         figures: Other named results, such as shadow prices and the theory's bounds.
     """
 
@@ -106,9 +111,17 @@ class Findings(Record):
     setting: dict[str, Any] = {}
     judged_on: str = ""
     loss_label: str = "loss"
+    goal_label: str = ""
     rows: list[Row] = []
     charts: list[Chart] = []
     figures: dict[str, Any] = {}
+
+
+def standing(saving: Interval, loss: float) -> Standing:
+    """Where the tuned setting stands against a rival, given the rival's loss."""
+    if saving.tie or abs(saving.mean) <= NEGLIGIBLE * abs(loss):
+        return "tied"
+    return "ahead" if saving.mean > 0 else "behind"
 
 
 def number(value: Any) -> str:

@@ -27,6 +27,7 @@ class About:
         data: The data set's "name", "hash" and "rows"; empty for generated data.
         code: A hash of the user's own code that the objective runs.
         fixed: Settings that are not searched, which MLflow shows beside those that are.
+        experiment: The MLflow experiment, if studies share one; else it has the study's name.
     """
 
     identity: dict[str, Any] = field(default_factory=dict)
@@ -35,6 +36,7 @@ class About:
     data: dict[str, Any] = field(default_factory=dict)
     code: str | None = None
     fixed: dict[str, Any] = field(default_factory=dict)
+    experiment: str | None = None
 
 
 class BatchObjective(Protocol):

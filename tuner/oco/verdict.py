@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from oco_core.errors import OcoError
-from tuner.findings import Findings, Interval, Row, number
+from tuner.findings import Findings, Interval, Row, Standing, number, standing
 from tuner.oco.task import HeldOut, OcoTask
 from tuner.trial import Params
 
 if TYPE_CHECKING:
     from tuner.study import Study
-
-NEGLIGIBLE = 1e-3
-"""A difference of this share of the loss is a tie, however sure its sign."""
-
-Standing = Literal["ahead", "tied", "behind"]
 
 
 def judge(task: OcoTask, study: Study) -> tuple[Findings, list[Path]]:
@@ -34,6 +29,7 @@ def judge(task: OcoTask, study: Study) -> tuple[Findings, list[Path]]:
         setting=tuned,
         judged_on=task.judged_on,
         loss_label=task.loss_label,
+        goal_label=task.goal_label,
         rows=rows + hindsight,
     )
     if isinstance(winner, OcoError):
@@ -54,13 +50,6 @@ def judge(task: OcoTask, study: Study) -> tuple[Findings, list[Path]]:
     findings.charts = task.charts({row.key: row.params for row in rows if row.error is None})
     findings.figures = task.figures(tuned)
     return findings, files
-
-
-def standing(saving: Interval, loss: float) -> Standing:
-    """Where the tuned setting stands against a rival, given the rival's loss."""
-    if saving.tie or abs(saving.mean) <= NEGLIGIBLE * abs(loss):
-        return "tied"
-    return "ahead" if saving.mean > 0 else "behind"
 
 
 def _standing(row: Row) -> Standing | None:

@@ -1,5 +1,6 @@
 """A task from start to end: the search, the verdict and the report."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,14 @@ from tuner.task import Task
 DEFAULT_TRIALS = 60
 
 
-def run(task: Task, store: str | Path | None, *, report: bool = True, **options: Any) -> Study:
+def run(
+    task: Task,
+    store: str | Path | None,
+    *,
+    report: bool = True,
+    experiment: str | None = None,
+    **options: Any,
+) -> Study:
     """Run what is left of a study. `options` override the study file's, unless they are None."""
     head = task.file.head
     task.check_tunable()
@@ -41,7 +49,7 @@ def run(task: Task, store: str | Path | None, *, report: bool = True, **options:
         noisy=task.noisy if head.noisy is None else head.noisy,
         warm_start=head.warm_start,
         starts=task.starts,
-        about=task.about,
+        about=replace(task.about, experiment=experiment),
         **opening,
     ) as study:
         for note in task.notes:

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from oco_core.errors import OcoError
 from oco_core.smoothed import theory
-from tuner.findings import number
+from tuner.findings import number, standing
 from tuner.oco.tracking.episode import Costs, Episode
-from tuner.oco.verdict import standing
 from tuner.trial import Params
 
 if TYPE_CHECKING:

@@ -38,7 +38,9 @@ class TrackingTask(SmoothedTask):
         self.data, self.notes = self.signals.identity, self.signals.notes
         self.units = "rounds" if self.signals.trace else "scenarios"
         self.read_parts(self.signals.whole.problem, self.signals.history, self._usual, keys.tune_on)
-        self.metrics = METRICS + ("forecast_error",) * (keys.tune_on == "forecast-error")
+        self.metrics = METRICS
+        if keys.tune_on == "forecast-error":
+            self.metrics, self.goal_label = (*METRICS, "forecast_error"), "squared forecast error"
         self._looks: dict[float, Episode] = {1.0: self.signals.tuning}
 
     def check_tunable(self) -> None:
