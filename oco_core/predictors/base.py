@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -109,25 +110,38 @@ def flat(value: Tensor, leads: int) -> Tensor:
 
 
 def steps_ahead(leads: int, like: Tensor) -> Tensor:
-    """The column 1, ..., leads, of shape (leads, 1)."""
-    return torch.arange(1, leads + 1, dtype=like.dtype, device=like.device).unsqueeze(-1)
+    """The column 1, ..., leads, of shape (leads, 1). It is shared: never write to it."""
+    return _steps(leads, like.dtype, like.device)
 
 
 def fading(value: Tensor, share: float, leads: int) -> Tensor:
     """`value` (..., k) times share^1, ..., share^leads: (..., leads, k)."""
     value = value.unsqueeze(-2)
-    faded: Tensor = value * lanewise(share, value) ** steps_ahead(leads, value)
-    return faded
+    if isinstance(share, Tensor):
+        return value * lanewise(share, value) ** steps_ahead(leads, value)
+    return value * _powers(share, leads, value.dtype, value.device)
 
 
 def present(values: Tensor) -> Tensor:
     """One where there is a value, zero at NaN."""
-    return (~values.isnan()).to(values.dtype)
+    return values.eq(values).to(values.dtype)
 
 
 def least(value: float | Tensor) -> float:
     """The least of a hyperparameter that may be one a lane."""
     return float(value.min()) if isinstance(value, Tensor) else value
+
+
+# A live round is a few dozen tiny operations, so those that give constants are worth saving.
+@lru_cache(maxsize=64)
+def _steps(leads: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.arange(1, leads + 1, dtype=dtype, device=device).unsqueeze(-1)
+
+
+@lru_cache(maxsize=64)
+def _powers(share: float, leads: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    powers: Tensor = share ** _steps(leads, dtype, device)
+    return powers
 
 
 def _no_forecasts(observed: Tensor, leads: int) -> Tensor:

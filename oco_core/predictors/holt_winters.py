@@ -10,7 +10,6 @@ from torch import Tensor
 
 from oco_core.hyper import UNIT, Log, hyper, lanewise
 from oco_core.predictors.base import Vectorised, fading, least, present, steps_ahead
-from oco_core.predictors.history import History
 from oco_core.predictors.keys import persistence_key, season_key, season_rate_key
 from oco_core.predictors.scans import (
     along_phases,
@@ -34,12 +33,6 @@ class Components(NamedTuple):
     visits: Tensor  # (..., n, m) observations so far at each phase
 
 
-def _validated(history: History, season: int) -> dict[str, float]:
-    return history.validated(
-        HoltWinters, season=season, level_rate=(0.1, 0.01, 0.5), persistence=(0.5, 0.0, 0.9, 0.98)
-    )
-
-
 @dataclass(frozen=True, kw_only=True)
 class HoltWinters(Vectorised):
     """Exponential smoothing of a level, a trend and a season, plus the error that persists.
@@ -60,7 +53,7 @@ class HoltWinters(Vectorised):
 
     season: int = season_key()
     level_rate: float = hyper(
-        lambda history, season: _validated(history, season)["level_rate"],
+        0.1,
         valid=UNIT,
         search=Log(1e-3, 1.0),
         doc="the share of an error that moves the level",
@@ -72,9 +65,7 @@ class HoltWinters(Vectorised):
         doc="how fast the trend is learnt, as a share of the fastest stable rate",
     )
     season_rate: float = season_rate_key()
-    persistence: float = persistence_key(
-        lambda history, season: _validated(history, season)["persistence"]
-    )
+    persistence: float = persistence_key(0.9)
 
     @property
     def warm_up(self) -> int:

@@ -29,14 +29,14 @@ def season_key() -> Any:
 def season_rate_key() -> Any:
     """How fast the seasonal profile forgets."""
     return hyper(
-        0.15,
+        0.2,
         valid=UNIT,
         search=Log(0.01, 1.0),
         doc="the weight of the newest season in the seasonal profile",
     )
 
 
-def persistence_key(default: Callable[..., float]) -> Any:
+def persistence_key(default: float | Callable[..., float]) -> Any:
     """How fast a deviation fades."""
     return hyper(
         default,

@@ -7,7 +7,7 @@ behind a day. Whole-number lengths are then settled, and ranked, by how well the
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import pairwise
 
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
+Clip = Callable[[Array], Array]
 
 MOST_VALUES = 2**19  # Only this many of the latest values are read: a year of minutes.
 MOST_SEASONS = 3
@@ -33,14 +34,22 @@ def find_seasons(series: Array) -> tuple[int, ...]:
 
     The last is 1, for no season, unless a season clearly does better than none.
     """
-    whitened = _whiten(series)
-    if whitened is None:
-        return (1,)
-    error = cache(lambda season: _fit(whitened, season)[1])
+    # Stray spikes would drown a season, so they are clipped, unless they turn out to be the season.
+    for clip in (_clip_spikes, np.asarray):
+        levelled = _level(series, clip)
+        found, noise = _search(levelled, clip)
+        if found and (ranked := _rank(_whiten(levelled, noise, clip), found)):
+            return ranked
+    return (1,)
+
+
+def _rank(whitened: Array, found: list[int]) -> tuple[int, ...]:
+    """Choose among the seasons found, their divisors and their multiples."""
+    error = cache(lambda season: _fit(whitened, season))
     none = error(1)
-    found = [season for season in _search(whitened) if error(season) < none]
+    found = [season for season in found if error(season) < none]
     if not found:
-        return (1,)
+        return ()
 
     def shortest_of_the_best(seasons: Iterable[int]) -> int:
         seasons = list(seasons)
@@ -55,27 +64,25 @@ def find_seasons(series: Array) -> tuple[int, ...]:
     longer = [season for season in multiples if error(season) < 0.85 * error(best) - 1e-3 * none]
     best = shortest_of_the_best(longer) if longer else best
 
-    others = {season for season in found if not _related(season, best)}
-    if parts := _divisors(best)[1:]:
+    others = {season for season in found if not _echoes(season, best)}
+    if parts := [part for part in _divisors(best) if 5 * part <= best]:  # as a day is to a week
         others.add(shortest_of_the_best(parts))
     useful = [season for season in others if none - error(season) > 0.4 * (none - error(best))]
     ranked = (best, *sorted(useful, key=error))[:MOST_SEASONS]
     return ranked if error(best) < 0.8 * none else (*ranked, 1)
 
 
-def _search(series: Array) -> list[int]:
-    """Take out the strongest season, again and again, while one stands out."""
+def _search(series: Array, clip: Clip) -> tuple[list[int], Array]:
+    """Take out the strongest season for as long as one stands out. Also gives what is left."""
     found: list[int] = []
-    rest = series
-    while len(found) < MOST_SEASONS and np.nanvar(rest) > 1e-3 * np.nanvar(series):
-        season = _strongest(rest)
+    rest, rounds = series, series.shape[1]
+    while len(series) and len(found) < MOST_SEASONS and np.nanvar(rest) > 1e-3 * np.nanvar(series):
+        season = _strongest(_whiten(rest, rest, clip))
         if season is None:
             break
         found.append(season)
-        rest = (
-            rest - np.tile(_fit(rest, season)[0], -(-rest.shape[1] // season))[:, : rest.shape[1]]
-        )
-    return found
+        rest = rest - np.tile(_by_phase(rest, season)[1], rounds // season + 1)[:, :rounds]
+    return found, rest
 
 
 def _divisors(season: int) -> list[int]:
@@ -83,34 +90,38 @@ def _divisors(season: int) -> list[int]:
     return [season // k for k in range(1, HARMONICS + 1) if season % k == 0 and season > k]
 
 
-def _related(one: int, other: int) -> bool:
-    """Whether one is nearly a multiple of the other, and so an echo of it."""
-    ratio = max(one, other) / min(one, other)
-    return abs(ratio - round(ratio)) < 0.1
+def _echoes(season: int, best: int) -> bool:
+    """Whether `season` is nearly the best one, its half, or a multiple of it."""
+    ratio = max(season, best) / min(season, best)
+    return abs(ratio - round(ratio)) < 0.1 and 2.5 * season > best
 
 
-def _whiten(series: Array) -> Array | None:
-    """Clip spikes, and remove the trend and the dependence on the round before."""
+def _level(series: Array, clip: Clip) -> Array:
+    """The channels that vary, each less its straight trend and scaled to variance one."""
     series = series[:, -MOST_VALUES:]
     series = series[np.isfinite(series).sum(1) >= 10]
     channels = []
-    for values in series[: max(1, MOST_VALUES // max(1, series.shape[1]))]:
+    for values in series[: MOST_VALUES // series.shape[1]]:
         seen = np.flatnonzero(np.isfinite(values))
-        known = _clip_spikes(values[seen] - np.median(values[seen]))
-        size = np.abs(known).max()
-        if size <= 1e-13 * np.abs(values[seen]).max():
-            continue
-        known = known / size
+        known = clip(values[seen] - np.median(values[seen])) / (np.abs(values[seen]).max() or 1.0)
         known -= np.polynomial.Polynomial.fit(seen, known, 1)(seen)
-        # Bridging gaps keeps lone values usable; the gaps themselves are blanked again below.
-        bridged = np.interp(np.arange(len(values)), seen, known)
-        memory = max(0.0, bridged[1:] @ bridged[:-1] / (bridged @ bridged + 1e-300))
-        changes = _clip_spikes((bridged[1:] - memory * bridged[:-1])[seen[1:] - 1])
-        if changes.std() > 1e-9:
-            channel = np.full(len(values), np.nan)
-            channel[seen[1:]] = (changes - changes.mean()) / changes.std()
-            channels.append(channel)
-    return np.stack(channels) if channels else None
+        if known.std() > 1e-13:
+            channels.append(np.full(len(values), np.nan))
+            channels[-1][seen] = known / known.std()
+    return np.reshape(channels, (len(channels), series.shape[1]))
+
+
+def _whiten(series: Array, noise: Array, clip: Clip) -> Array:
+    """Remove from each channel the dependence on the round before that its `noise` shows."""
+    whitened = np.full_like(series, np.nan)
+    for target, values, sample in zip(whitened, series, noise, strict=True):
+        seen = np.flatnonzero(np.isfinite(values))
+        # Bridging the gaps keeps the values after them usable.
+        values, sample = (np.interp(np.arange(len(target)), seen, x[seen]) for x in (values, sample))
+        memory = max(0.0, sample[1:] @ sample[:-1] / (sample @ sample or 1.0))
+        changes = clip(values[seen[1:]] - memory * values[seen[1:] - 1])
+        target[seen[1:]] = (changes - changes.mean()) / (changes.std() or 1.0)
+    return whitened
 
 
 def _clip_spikes(values: Array) -> Array:
@@ -169,23 +180,32 @@ def _settle(series: Array, rough: int) -> int:
     rounds = series.shape[1]
     blur = max(1.0, 0.25 * rough**2 / rounds)
     near = range(max(2, rough - min(3, int(blur))), rough + min(3, int(blur)) + 1)
-    usual = [length for length in CALENDAR if abs(length - rough) <= blur]
-    errors = {length: _fit(series, length)[1] for length in (*usual, *near) if 2 * length <= rounds}
-    least = min(errors.values())
-    # What chance can add to the true length's error, and what a season that varies can.
-    slack = 12 * least / np.isfinite(series).sum() + 0.005 * (np.nanvar(series) - least)
-    return min(errors, key=lambda length: errors[length] - max(0.0, slack) * (length in usual))
+    usual = [length for length in CALENDAR if abs(length - rough) <= blur and 2 * length <= rounds]
+    errors = {length: _fit(series, length) for length in (*near, *usual)}
+    best = min(errors, key=errors.__getitem__)
+    chance, explained = 12 * errors[best] / np.isfinite(series).sum(), 1 - errors[best]
+    for length in usual:
+        # A change of the clocks shifts a season, so that a slightly different length fits better.
+        leeway = 0.5 if abs(length - best) <= 0.006 * length else 0.005
+        if errors[length] <= errors[best] + chance + leeway * explained:
+            return length
+    return best
 
 
-def _fit(series: Array, season: int) -> tuple[Array, float]:
-    """The profile (channels, season), with as many harmonics as pay their way, and its error.
-
-    The error is the mean square left over, plus a charge for each harmonic (Mallows' Cp).
-    """
+def _by_phase(series: Array, season: int) -> tuple[Array, Array, Array]:
+    """The values as (channels, cycles, season), and their mean and number at each phase."""
     padded = np.pad(series, ((0, 0), (0, -series.shape[1] % season)), constant_values=np.nan)
     cycles = padded.reshape(len(series), -1, season)
     counts = np.isfinite(cycles).sum(1)
-    means = np.nansum(cycles, 1) / np.maximum(counts, 1)
+    return cycles, np.nansum(cycles, 1) / np.maximum(counts, 1), counts
+
+
+def _fit(series: Array, season: int) -> float:
+    """The error of a profile with as many harmonics as pay their way.
+
+    It is the mean square left over, plus a charge for each harmonic (Mallows' Cp).
+    """
+    cycles, means, counts = _by_phase(series, season)
     within = np.nansum((cycles - means[:, None]) ** 2)
     charge = 2 * CHARGE * len(series) * within / max(1, counts.sum() - (counts > 0).sum())
     lines = np.fft.rfft(means)
@@ -193,4 +213,4 @@ def _fit(series: Array, season: int) -> tuple[Array, float]:
     harmonics = int((savings - charge).cumsum().argmax())
     profile = np.fft.irfft(lines[:, : harmonics + 1], season)
     left = within + (counts * (means - profile) ** 2).sum()
-    return profile, float((left + charge * harmonics) / counts.sum())
+    return float((left + charge * harmonics) / counts.sum())
