@@ -41,5 +41,7 @@ def forecast_errors(
         stop = min(first + size, rounds)
         given = None if source is None else source(first, stop, leads)
         forecasts, state = predictor.run(state, signal[..., first:stop, :], leads, given)
+        if source is None:  # Only outside forecasts can run out: this NaN is a fault.
+            forecasts = forecasts.nan_to_num(nan=torch.inf)
         errors.append(squared_errors(forecasts, truth(first, stop, leads)).nanmean(-1))
     return torch.cat(errors, -1)

@@ -64,11 +64,12 @@ def _rank(whitened: Array, found: list[int]) -> tuple[int, ...]:
     longer = [season for season in multiples if error(season) < 0.85 * error(best) - 1e-3 * none]
     best = shortest_of_the_best(longer) if longer else best
 
-    others = {season for season in found if not _echoes(season, best)}
-    if parts := [part for part in _divisors(best) if 5 * part <= best]:  # as a day is to a week
-        others.add(shortest_of_the_best(parts))
-    useful = [season for season in others if none - error(season) > 0.4 * (none - error(best))]
-    ranked = (best, *sorted(useful, key=error))[:MOST_SEASONS]
+    parts = [part for part in _divisors(best) if 5 * part <= best]  # as a day is to a week
+    ranked: tuple[int, ...] = (best,)
+    for season in ([shortest_of_the_best(parts)] if parts else []) + found:
+        useful = none - error(season) > 0.4 * (none - error(best))
+        if useful and not any(_echoes(season, other) for other in ranked):
+            ranked += (season,)
     return ranked if error(best) < 0.8 * none else (*ranked, 1)
 
 
@@ -90,10 +91,10 @@ def _divisors(season: int) -> list[int]:
     return [season // k for k in range(1, HARMONICS + 1) if season % k == 0 and season > k]
 
 
-def _echoes(season: int, best: int) -> bool:
-    """Whether `season` is nearly the best one, its half, or a multiple of it."""
-    ratio = max(season, best) / min(season, best)
-    return abs(ratio - round(ratio)) < 0.1 and 2.5 * season > best
+def _echoes(season: int, other: int) -> bool:
+    """Whether `season` is nearly `other`, its half, or a multiple of it."""
+    ratio = max(season, other) / min(season, other)
+    return abs(ratio - round(ratio)) < 0.1 and 2.5 * season > other
 
 
 def _level(series: Array, clip: Clip) -> Array:
@@ -117,7 +118,9 @@ def _whiten(series: Array, noise: Array, clip: Clip) -> Array:
     for target, values, sample in zip(whitened, series, noise, strict=True):
         seen = np.flatnonzero(np.isfinite(values))
         # Bridging the gaps keeps the values after them usable.
-        values, sample = (np.interp(np.arange(len(target)), seen, x[seen]) for x in (values, sample))
+        values, sample = (
+            np.interp(np.arange(len(target)), seen, x[seen]) for x in (values, sample)
+        )
         memory = max(0.0, sample[1:] @ sample[:-1] / (sample @ sample or 1.0))
         changes = clip(values[seen[1:]] - memory * values[seen[1:] - 1])
         target[seen[1:]] = (changes - changes.mean()) / (changes.std() or 1.0)
