@@ -218,7 +218,7 @@ class Tracking:
                     f"{name} has {len(bound)} entries, but the action has {size}. Give one "
                     "number, or one for each coordinate."
                 )
-        lower, upper = self.bounds(torch.empty(size or 1, dtype=torch.float64))
+        lower, upper = self.bounds(torch.empty(size or 1, dtype=torch.float64, device="cpu"))
         if ((lower > upper) | (lower == math.inf) | (upper == -math.inf)).any():
             raise SettingError(
                 f"no {'whole ' * self.whole_units}action lies between lower = {self.lower} and "
@@ -281,6 +281,7 @@ def _with_caution(problem: Tracking, caution: float) -> Tracking:
 
 
 @lru_cache(maxsize=16)
+@torch.inference_mode(False)  # the result is kept, and may later meet a user's autograd
 def _maps(matrix: Matrix, device: torch.device) -> tuple[Tensor, Tensor]:
     """The transposes of K (d, n) and of its pseudo-inverse (n, d)."""
     transposed = torch.tensor(matrix, dtype=torch.float64, device=device).T

@@ -69,7 +69,7 @@ def _source(predictor: Predictor, signal: Tensor, outside: Outside | None) -> Ou
 
 
 def _check_forecasts(predictor: Predictor, forecasts: Tensor) -> None:
-    """Only outside forecasts can run out, so elsewhere a NaN is a fault and must not be planned on."""
+    """Only outside forecasts can run out; elsewhere a NaN is a fault, not a gap."""
     total = forecasts.sum() if predictor.outside == "none" else forecasts.nansum()
     if not total.isfinite():
         raise SolverError(

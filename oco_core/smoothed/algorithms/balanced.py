@@ -13,7 +13,7 @@ from oco_core.smoothed.problem import Tracking
 from oco_core.smoothed.solvers.recurrence import recur
 from oco_core.smoothed.solvers.windows import plan_window, plan_windows
 
-_WIDTH = 256
+_WIDTH = 4096
 
 
 def _best_inertia(problem: Tracking) -> float:

@@ -19,7 +19,7 @@ from oco_core.smoothed.problem import Tracking, weighted
 from oco_core.smoothed.solvers.recurrence import recur
 
 _STEP_DOC = "The step on the whole cost; by default 1/L, one over its greatest curvature."
-_WIDTH = 256
+_WIDTH = 4096
 
 
 def _safe_step(problem: Tracking) -> float:

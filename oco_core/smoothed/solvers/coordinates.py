@@ -10,8 +10,8 @@ from oco_core.smoothed.problem import Tracking
 
 @lru_cache(maxsize=16)
 def coordinates(problem: Tracking, size: int) -> list[tuple[Tracking, slice]]:
-    """Scalar problems that track `problem.least_squares(y)`, and the coordinates each stands for."""
-    columns = problem.supply(torch.eye(size, dtype=torch.float64))
+    """Scalar problems that track `problem.least_squares(y)`, each with its coordinates."""
+    columns = problem.supply(torch.eye(size, dtype=torch.float64, device="cpu"))
     lower, upper = problem.bounds(columns[:, 0])
     curvatures, reversing = columns.square().sum(1), columns.sum(1) < 0
     traits = zip(*(part.tolist() for part in (curvatures, reversing, lower, upper)), strict=True)

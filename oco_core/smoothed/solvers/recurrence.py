@@ -6,6 +6,7 @@ again, but only until it rejoins its earlier path, which controllers soon do. Th
 of the plain loop to within rounding, and at worst takes as many calls.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -13,23 +14,32 @@ from torch import Tensor
 
 Step = Callable[[Tensor, Tensor], Tensor]
 
-_SHORTEST_STRETCH = 32
+_USUAL_RERUN = 32  # steps
+_SHORTEST = 8
 _REJOINED = 1e-13
 
 
-def recur(step: Step, inputs: Tensor, start: Tensor, width: int) -> Tensor:
-    """Apply `step` along `inputs` (lanes, rounds, ...) from `start` (lanes, d), `width` at once.
+def recur(step: Step, inputs: Tensor, start: Tensor, width: float) -> Tensor:
+    """Apply `step` along `inputs` (lanes, rounds, ...) from `start` (lanes, d).
 
     `step(input, state)` gives actions (lanes, keep, d), the last of which is the next state, and
-    must accept an input of NaN. The result is (lanes, rounds, keep, d).
+    `width` lanes cost it as much as its fixed overhead. The result is (lanes, rounds, keep, d).
     """
+    with torch.inference_mode():  # less overhead on each of many small operations
+        actions = _in_stretches(step, inputs, start, width)
+    return actions.clone()
+
+
+def _in_stretches(step: Step, inputs: Tensor, start: Tensor, width: float) -> Tensor:
     lanes, rounds = inputs.shape[:2]
-    stretches = min(width // lanes, rounds // _SHORTEST_STRETCH)
+    # This length minimises (length + rerun) calls times the cost of each, width + their lanes.
+    length = max(math.ceil(math.sqrt(rounds * _USUAL_RERUN * lanes / width)), _SHORTEST)
+    stretches = -(-rounds // length)
     if stretches < 4:
         return _loop(step, inputs, start)
     length = -(-rounds // stretches)
-    padding = inputs.new_full((lanes, stretches * length - rounds, *inputs.shape[2:]), torch.nan)
-    inputs = torch.cat([inputs, padding], 1).view(lanes * stretches, length, *inputs.shape[2:])
+    padded = torch.arange(stretches * length, device=inputs.device).clamp_(max=rounds - 1)
+    inputs = inputs[:, padded].reshape(lanes * stretches, length, *inputs.shape[2:])
     entries = start.repeat_interleave(stretches, 0)
     actions = _loop(step, inputs, entries)
     for _ in range(stretches - 1):

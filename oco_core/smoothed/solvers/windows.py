@@ -9,13 +9,14 @@ from torch import Tensor
 from oco_core.smoothed.problem import Tracking
 from oco_core.smoothed.solvers.coordinates import coordinates
 from oco_core.smoothed.solvers.exact.chain import Chain
+from oco_core.smoothed.solvers.exact.linear import is_linear, linear_plans
 from oco_core.smoothed.solvers.exact.plans import exact_plans
 from oco_core.smoothed.solvers.iterative.plans import certified_plans
 from oco_core.smoothed.solvers.recurrence import recur
 from oco_core.smoothed.solvers.whole import whole_plans
 
-_CALL_SIZE = 8192
-"""Numbers in a call to the certified solver at which its fixed costs no longer dominate."""
+_CALL_SIZE = 4096
+"""Numbers in a call to the certified solver that cost as much as the call itself."""
 
 
 def plan_windows(problem: Tracking, forecasts: Tensor, starts: Tensor, keep: int) -> Tensor:
@@ -43,9 +44,10 @@ def _apart(problem: Tracking, forecasts: Tensor, starts: Tensor, keep: int) -> T
     parts = []
     for scalar, run in coordinates(problem, len(starts)):
         wanted, begun = targets[run].flatten(0, 1), starts[run].flatten(0, 1)
-        if scalar.switching == "absolute":
-            plans = exact_plans(Chain.of(scalar), wanted.permute(2, 0, 1), begun, keep)
-            parts.append(plans.permute(1, 2, 0))
+        chain, absolute = Chain.of(scalar), scalar.switching == "absolute"
+        if absolute or is_linear(chain, wanted.shape[2]):
+            solve = exact_plans if absolute else linear_plans
+            parts.append(solve(chain, wanted.permute(2, 0, 1), begun, keep).permute(1, 2, 0))
         else:
             parts.append(_in_turn(scalar, wanted[..., None], begun[..., None], keep)[..., 0])
     plans = parts[0] if len(parts) == 1 else torch.cat(parts)
@@ -57,7 +59,7 @@ def _in_turn(problem: Tracking, forecasts: Tensor, starts: Tensor, keep: int) ->
     copies, size = min(starts.shape[1], windows), starts.shape[2]
     padded = torch.nn.functional.pad(forecasts, (0, 0, 0, 0, 0, -windows % copies), value=math.nan)
     turns = padded.unflatten(1, (-1, copies)).transpose(1, 2).flatten(0, 1)
-    width = _CALL_SIZE // (slots * size)
+    width = _CALL_SIZE / (slots * size)
     plans = recur(partial(_solve, problem, keep), turns, starts[:, :copies].flatten(0, 1), width)
     return plans.unflatten(0, (lanes, copies)).transpose(1, 2).flatten(1, 2)[:, :windows]
 

@@ -1,1 +1,1 @@
-"""The exact solver, by hold bands."""
+"""Exact solvers for one coordinate."""

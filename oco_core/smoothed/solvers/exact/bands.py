@@ -16,10 +16,11 @@ from oco_core.smoothed.solvers.exact.chain import Chain
 from oco_core.smoothed.solvers.exact.clamps import compose
 from oco_core.smoothed.solvers.exact.sweep import swept_bands
 
-# A tensor operation costs about as much as this many slots of the sweep, or this many elements.
-_SWEPT_WINDOWS = 12
-_SWEPT_SLOTS = {True: 768, False: 256}
-_BLOCK = 1 << 15
+# The sweep wins on few windows, where a tensor call's fixed cost dominates, and on long ones,
+# where its linear work does. The lengths are for equal and for unequal weights.
+_SWEPT_WINDOWS = 24
+_SWEPT_SLOTS = {True: 512, False: 112}
+_BLOCK = 1 << 18  # values in one working array, which bounds the memory of a call
 
 
 def hold_bands(chain: Chain, targets: Tensor, keep: int) -> Tensor:
@@ -27,67 +28,72 @@ def hold_bands(chain: Chain, targets: Tensor, keep: int) -> Tensor:
 
     A NaN target has no hitting cost, so x holds there.
     """
-    origin = targets[0]
-    centred = targets - origin  # sums of targets would lose digits to a large offset
-    ragged = centred.sum(0).isnan()
-    if not ragged.any():
-        return chain.restrict(_full_bands(chain, centred, origin, keep))
-    bands = targets.new_empty(2, keep, len(ragged))
-    if not ragged.all():
-        bands = _full_bands(chain, centred.nan_to_num_(), origin.nan_to_num(), keep)
-    bands[..., ragged] = _bands_across_gaps(chain, targets[:, ragged], keep)
+    ragged = targets.sum(0).isnan()
+    count = int(ragged.sum())
+    if count == targets.shape[1]:
+        return chain.restrict(_bands_across_gaps(chain, targets, keep))
+    bands = _full_bands(chain, targets, keep)
+    if count:
+        bands[..., ragged] = _bands_across_gaps(chain, targets[:, ragged], keep)
     return chain.restrict(bands)
 
 
 def _bands_across_gaps(chain: Chain, targets: Tensor, keep: int) -> Tensor:
     """Close the gaps by packing the known targets at the end, where earlier slots cannot matter."""
     known = ~targets.isnan()
-    length = max(int(known.sum(0).max()), 1)
-    place = (length - known.flip(0).cumsum(0).flip(0)).clamp_(max=length - 1)
-    origin = targets.nanmean(0).nan_to_num_()
-    packed = targets.new_zeros(length, targets.shape[1])
-    packed.scatter_add_(0, place, (targets - origin).nan_to_num_())
-    place, known = place[:keep], known[:keep]
-    bands = _full_bands(chain, packed, origin, int((place * known).max()) + 1)
-    bands = bands.gather(1, (place * known).expand(2, -1, -1))
+    remaining = known.flip(0).cumsum(0).flip(0)
+    length = max(int(remaining[0].max()), 1)
+    place = torch.where(known, length - remaining, length)
+    packed = targets.nanmean(0).nan_to_num_().repeat(length + 1, 1).scatter_(0, place, targets)
+    known = known[:keep]
+    place = place[:keep] * known
+    bands = _full_bands(chain, packed[:length], int(place.max()) + 1)
+    bands = bands.gather(1, place.expand(2, -1, -1))
     return bands.where(known, bands.new_tensor([-torch.inf, torch.inf]).view(2, 1, 1))
 
 
-def _full_bands(chain: Chain, centred: Tensor, origin: Tensor, keep: int) -> Tensor:
-    if chain.whole and not chain.even:  # here the kinks depend on where the whole numbers lie
-        centred, origin = centred + origin.frac(), origin.trunc()
-    slots, windows = centred.shape
+def _full_bands(chain: Chain, targets: Tensor, keep: int) -> Tensor:
+    """The bands of windows with no gaps. Those of other windows mean nothing."""
+    slots, windows = targets.shape
+    # Sums would lose digits to a large offset. A whole one keeps the kinks of whole units true.
+    origin = targets[0].round() if chain.whole else targets[0]
     if windows <= _SWEPT_WINDOWS or min(slots, keep * 8) > _SWEPT_SLOTS[chain.even]:
-        return swept_bands(chain, centred)[:, :keep] + origin
+        return swept_bands(chain, (targets - origin).nan_to_num_())[:, :keep] + origin
     solve = _even_bands if chain.even else _uneven_bands
-    bands = centred.new_empty(2, keep, windows)
-    block = max(_BLOCK // (keep if chain.even else slots), 64) if bands.is_cpu else windows
-    for first in range(0, windows, block):
-        part = slice(first, first + block)
-        torch.add(solve(chain, centred[:, part], keep), origin[part], out=bands[..., part])
+    bands = targets.new_empty(2, keep, windows)
+    blocks = -(-windows * (max(keep, slots // 4) if chain.even else slots) // _BLOCK)
+    parts = (
+        whole.tensor_split(blocks if bands.is_cpu else 1, -1) for whole in (targets, origin, bands)
+    )
+    for part, centre, found in zip(*parts, strict=True):
+        solve(chain, torch.sub(part, centre, out=part.new_empty(part.shape)), found)
+        found += centre
     return bands
 
 
-def _even_bands(chain: Chain, targets: Tensor, keep: int) -> Tensor:
+def _even_bands(chain: Chain, targets: Tensor, bands: Tensor) -> None:
     """With equal weights r(k, c) is a mean of the targets and c; dropping one updates it."""
-    slots = len(targets)
+    slots, keep = targets.shape[0], bands.shape[1]
     up, down = chain.up / chain.over, chain.down / chain.over
-    levels = targets.new_tensor([-up - down, 0.0, up + down, -up, down]).view(5, 1, 1)
     lengths = torch.arange(slots, slots - keep, -1, dtype=targets.dtype, device=targets.device)
-    sums = targets[:keep].clone()
-    sums[-1] += targets[keep:].sum(0)
-    for later, row in zip(sums.unbind()[:0:-1], sums.unbind()[-2::-1], strict=True):
-        row += later
-    means = torch.addcmul(levels / lengths[:, None], sums, lengths[:, None].reciprocal())
-    roots, bands = means[:3], means[3:]
+    shifts = (
+        targets.new_tensor([-up - down, up + down, -up, down])[:, None, None] / lengths[:, None]
+    )
+    roots = targets.new_empty(3, *bands.shape[1:])
+    means, rows = roots[1].unbind(), targets.unbind()
+    torch.mean(targets[keep - 1 :], 0, out=means[-1])
+    for slot in range(keep - 2, -1, -1):
+        torch.lerp(means[slot + 1], rows[slot], 1 / (slots - slot), out=means[slot])
+    torch.add(roots[1], shifts[2:], out=bands)
+    for side in (0, 1):
+        torch.add(roots[1], shifts[side], out=roots[2 * side])
     for length in range(slots - 1, 0, -1):
-        rows = min(slots - length, keep)
-        root = roots[:, :rows].lerp_(targets[length : length + rows], -1 / length)
-        bands[:, :rows].clamp_(root[:2], root[1:])
-    return bands
+        count = min(slots - length, keep)
+        root = roots.narrow(1, 0, count).lerp_(targets.narrow(0, length, count), -1 / length)
+        bands.narrow(1, 0, count).clamp_(root[:2], root[1:])
 
 
-def _uneven_bands(chain: Chain, targets: Tensor, keep: int) -> Tensor:
+def _uneven_bands(chain: Chain, targets: Tensor, bands: Tensor) -> None:
     """The slope of the cost-to-go at each kink tells on which side of it a band's end lies.
 
     That fixes every slot's weight, and r(k, c) is a weighted mean.
@@ -96,13 +102,11 @@ def _uneven_bands(chain: Chain, targets: Tensor, keep: int) -> Tensor:
     kinks = chain.kinks(targets)
     ends = targets.new_tensor([-up, down]).view(2, 1, 1, 1)
     slopes = torch.zeros_like(kinks)
-    bands = targets.new_empty(2, keep, targets.shape[1])
     for slot in reversed(range(len(targets))):
         slopes.clamp_(-up, down).add_(chain.slope(kinks, targets[slot]))
-        if slot < keep:
+        if slot < bands.shape[1]:
             passed = (slopes[:, slot:] <= ends).to(targets.dtype)
             bands[:, slot] = _weighted_band(chain, targets[slot:], kinks[:, slot:], passed)
-    return bands
 
 
 def _weighted_band(chain: Chain, targets: Tensor, kinks: Tensor, passed: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ class Chain(NamedTuple):
         return torch.stack([targets - gap, targets + gap])
 
     def slope(self, x: Tensor, targets: Tensor) -> Tensor:
-        """The derivative of the hitting cost at `x`, which has no more dimensions than its result."""
+        """The derivative of the hitting cost at `x`."""
         slope = (x - targets).mul_(self.under)
         if not self.even:
             kinks = self.kinks(targets)

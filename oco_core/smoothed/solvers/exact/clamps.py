@@ -6,6 +6,8 @@ A band is a pair (low, high) in the first dimension; the sequence is the second.
 import torch
 from torch import Tensor
 
+_WIDE = 2048  # with this many sequences side by side, a plain loop does less work and is faster
+
 
 def _merge_pairs(bands: Tensor) -> Tensor:
     return torch.clamp(bands[:, :-1:2], bands[:1, 1::2], bands[1:, 1::2])
@@ -13,6 +15,11 @@ def _merge_pairs(bands: Tensor) -> Tensor:
 
 def compose(bands: Tensor) -> Tensor:
     """The one band that acts as all of `bands` in order: (2, steps, ...) -> (2, ...)."""
+    if bands[0, 0].numel() >= _WIDE:
+        merged = bands[:, 0].clone()
+        for low, high in zip(*bands[:, 1:], strict=True):
+            merged.clamp_(low, high)
+        return merged
     while (steps := bands.shape[1]) > 1:
         merged = _merge_pairs(bands)
         if steps % 2:
@@ -24,10 +31,13 @@ def compose(bands: Tensor) -> Tensor:
 def hold(start: Tensor, bands: Tensor) -> Tensor:
     """x_t = clamp(x_{t-1}, band t), from `start` (...): (2, steps, ...) -> (steps, ...)."""
     low, high = bands
-    steps = len(low)
-    if steps == 1:
+    if low.shape[0] == 1:
         return torch.clamp(start, low, high)
     path = torch.empty_like(low)
+    if low[0].numel() >= _WIDE:
+        for below, above, row in zip(low, high, path, strict=True):
+            start = torch.clamp(start, below, above, out=row)
+        return path
     path[1::2] = hold(start, _merge_pairs(bands))
     torch.clamp(start, low[0], high[0], out=path[0])
     torch.clamp(path[1:-1:2], low[2::2], high[2::2], out=path[2::2])

@@ -30,7 +30,7 @@ def swept_bands(chain: Chain, targets: Tensor) -> Tensor:
 
 
 def swept_start(chain: Chain, targets: Tensor) -> float:
-    """The first action of the optimum for `targets` (slots,) if x is free and so is its first move."""
+    """The first action of the unrestricted optimum for `targets` (slots,), from a free start."""
     knots = _sweep(chain, targets.cpu(), array("d"), array("d"))
     (x, curvature), slope = knots.popleft(), -chain.up
     for position, change in knots:

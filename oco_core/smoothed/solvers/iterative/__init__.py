@@ -1,1 +1,1 @@
-"""The certified solver for coupled coordinates and for quadratic switching."""
+"""The certified solver for the forms that have no closed form."""

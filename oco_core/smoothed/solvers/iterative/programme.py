@@ -11,11 +11,11 @@ that give K columns of length one and the targets a size of one.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, constant_pad_nd
 
 from oco_core.smoothed.problem import Tracking
 from oco_core.smoothed.solvers.iterative.tridiagonal import factor
@@ -46,6 +46,23 @@ class Programme:
     hessian: Tensor  # (d, d)
     stiffness: Tensor  # (d,)
     rows: Rows
+
+    @cached_property
+    def terms(self) -> Tensor:
+        """(m, 2d): u from an action and its move, side by side."""
+        return torch.cat([self.rows.on_action, self.rows.on_move], 1)
+
+    @cached_property
+    def saddle(self) -> Tensor:
+        """The Hessian of one slot's saddle function in its action, move and prices."""
+        smooth = torch.block_diag(self.hessian, self.stiffness.diag())
+        upper = torch.cat([smooth, self.terms.T], 1)
+        return torch.cat([upper, torch.cat([self.terms, -self.rows.give.diag()], 1)])
+
+    @cached_property
+    def outer(self) -> Tensor:
+        """(m, d * d): what a unit of each row's firmness adds to a slot's Hessian."""
+        return (self.rows.on_action[:, :, None] * self.rows.on_action[:, None]).flatten(1)
 
 
 @lru_cache(maxsize=16)
@@ -97,47 +114,40 @@ class Windows(NamedTuple):
         """Some of the windows."""
         return Windows(self.programme, *(part[chosen] for part in self[1:]))
 
-    def moves(self, x: Tensor) -> Tensor:
-        """dx, weighted by the links."""
-        moves = x.clone()
-        moves[:, 1:] -= x[:, :-1]
-        return moves.mul_(self.link)
-
     def terms(self, x: Tensor) -> Tensor:
         """u without its offset, which is linear in x."""
-        rows = self.programme.rows
-        return (x @ rows.on_action.T).add_(self.moves(x) @ rows.on_move.T)
-
-    def force(self, prices: Tensor, tension: Tensor | None = None) -> Tensor:
-        """The gradient in x of <prices, u> + <tension, dx>."""
-        rows = self.programme.rows
-        along = prices @ rows.on_move
-        along = (along if tension is None else along.add_(tension)).mul_(self.link)
-        force = (prices @ rows.on_action).add_(along)
-        force[:, :-1] -= along[:, 1:]
-        return force
+        return torch.cat([x, self._moves(x)], 2) @ self.programme.terms.T
 
     def gradients(self, x: Tensor, prices: Tensor) -> tuple[Tensor, Tensor]:
         """The gradients of the saddle function in x and in the prices."""
-        programme = self.programme
-        force = self.force(prices, self.moves(x).mul_(programme.stiffness))
-        excess = self.terms(x).sub_(self.offset).addcmul_(programme.rows.give, prices, value=-1)
-        return force.add_(x @ programme.hessian).sub_(self.pull), excess
+        slopes = torch.cat([x, self._moves(x), prices], 2) @ self.programme.saddle
+        direct, along, excess = slopes.split_with_sizes([x.shape[2]] * 2 + [prices.shape[2]], 2)
+        return self._through_moves(along).add_(direct).sub_(self.pull), excess - self.offset
 
     def newton(self, firmness: Tensor) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
         """Steps in (x, prices) that cancel given gradients, where dp = firmness * (du + excess)."""
-        programme, rows = self.programme, self.programme.rows
-        springs = (firmness @ rows.on_move.square() + programme.stiffness) * self.link.square()
-        outer = (rows.on_action[:, :, None] * rows.on_action[:, None]).flatten(1)
-        diagonal = (firmness @ outer).unflatten(-1, programme.hessian.shape) + programme.hessian
-        diagonal.diagonal(0, -2, -1).add_(springs)[:, :-1] += springs[:, 1:]
+        programme = self.programme
+        springs = firmness @ programme.rows.on_move.square() + programme.stiffness
+        springs *= self.link.square()
+        diagonal = (firmness @ programme.outer).unflatten(-1, programme.hessian.shape)
+        diagonal.add_(programme.hessian).diagonal(0, -2, -1).add_(springs)[:, :-1] += springs[:, 1:]
         solve = factor(diagonal, torch.diag_embed(-springs[:, 1:]))
 
         def step(gradient: Tensor, excess: Tensor) -> tuple[Tensor, Tensor]:
-            dx = solve(self.force(firmness * excess).add_(gradient).neg_()[..., None])[..., 0]
+            direct, along = ((firmness * excess) @ programme.terms).chunk(2, 2)
+            uphill = self._through_moves(along).add_(direct).add_(gradient)
+            dx = solve(uphill.neg_().unsqueeze(3)).squeeze(3)
             return dx, self.terms(dx).add_(excess).mul_(firmness)
 
         return step
+
+    def _moves(self, x: Tensor) -> Tensor:
+        return (x - constant_pad_nd(x, (0, 0, 1, -1))).mul_(self.link)
+
+    def _through_moves(self, slopes: Tensor) -> Tensor:
+        """Turn a gradient in the moves into one in x."""
+        linked = slopes * self.link
+        return linked.sub_(constant_pad_nd(linked, (0, 0, -1, 1)))
 
     def certified(self, x: Tensor, prices: Tensor, gradient: Tensor, excess: Tensor) -> Tensor:
         """Which points (batch,) meet the optimality conditions.

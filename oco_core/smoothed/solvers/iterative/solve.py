@@ -19,8 +19,8 @@ Guess = Callable[[Windows], tuple[Tensor, Tensor]]
 # Each guess, how often its set of binding limits may be corrected, the softness of a free price
 # (see `_polish`), and the refinements that remove that softness.
 _QUICK: list[tuple[Guess, int, float, int]] = [
-    (partial(splitting.split, iterations=40), 4, 1e-9, 2),
-    (partial(splitting.split, iterations=400), 3, 1e-9, 3),
+    (partial(splitting.split, bursts=8, settled=5e-4), 4, 1e-9, 2),
+    (partial(splitting.split, bursts=24, settled=1e-6), 3, 1e-9, 3),
 ]
 _SURE: list[tuple[Guess, int, float, int]] = [
     (partial(interior, gap=1e-11), 4, 1e-10, 3),

@@ -5,6 +5,7 @@ windows, so an iteration for the whole batch is one matrix product. The guess on
 which prices sit at their limits, so it is made in single precision.
 """
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,9 +17,11 @@ from oco_core.smoothed.solvers.iterative.programme import Programme, Windows
 LARGEST = 768
 """The most prices, or actions, in a window for which the dense matrices pay."""
 
-_PENALTY = 0.25
 _RELAXATION = 0.9
 _FAR = 1e6
+_BURST = 16  # iterations between looks at the progress
+_PENALTY = 0.5  # of a row's own curvature
+_HALVINGS = 4
 
 
 class Operators(NamedTuple):
@@ -26,43 +29,62 @@ class Operators(NamedTuple):
 
     inverse: Tensor  # of the smooth cost's Hessian
     response: Tensor  # the fall in x for each unit of price
-    intake: Tensor
-    reflection: Tensor
+    dual: Tensor  # the fall in u for each unit of price
 
 
 @lru_cache(maxsize=8)
-def operators(programme: Programme, slots: int) -> Operators:
-    """The maps for windows of `slots` slots."""
+def _operators(programme: Programme, slots: int) -> Operators:
     rows = programme.rows
     eye = torch.eye(slots, dtype=torch.float64, device=programme.units.device)
-    difference = eye - eye.roll(1, 0).tril()
+    difference = eye.diff(dim=0, prepend=torch.zeros_like(eye[:1]))
     terms = torch.kron(eye, rows.on_action) + torch.kron(difference, rows.on_move)
     springs = torch.kron(difference.T @ difference, programme.stiffness.diag())
     inverse = torch.linalg.inv(torch.kron(eye, programme.hessian) + springs)
     response = terms @ inverse
-    dual = response @ terms.T + rows.give.repeat(slots).diag()
-    penalty = (_PENALTY * dual.diagonal()).clamp(min=1 / _FAR).diag()
-    intake = 2 * torch.linalg.inv(dual + penalty)
-    reflection = penalty @ intake - penalty.sign()
-    return Operators(inverse, response, intake.float(), reflection.float())
+    return Operators(inverse, response, response @ terms.T + rows.give.repeat(slots).diag())
+
+
+@lru_cache(maxsize=16)
+def _iteration(programme: Programme, slots: int, halvings: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each price's penalty, and the maps that take in the data and reflect an iterate."""
+    dual = _operators(programme, slots).dual
+    lighter = torch.where(programme.rows.high.isfinite(), 0.5**halvings, 1.0).repeat(slots)
+    penalty = (_PENALTY * lighter * dual.diagonal()).clamp(min=1 / _FAR)
+    intake = 2 * torch.linalg.inv(dual + penalty.diag())
+    reflection = penalty[:, None] * intake - torch.ones_like(penalty).diag()
+    return penalty.float(), intake.float(), reflection.float()
 
 
 def free_plans(windows: Windows) -> Tensor:
     """The optimum when every price is zero."""
     pull = windows.pull
-    return (pull.flatten(1) @ operators(windows.programme, pull.shape[1]).inverse).view_as(pull)
+    return (pull.flatten(1) @ _operators(windows.programme, pull.shape[1]).inverse).view_as(pull)
 
 
-def split(windows: Windows, iterations: int) -> tuple[Tensor, Tensor]:
-    """Plans, and prices that lie beyond their limits where those limits seem to bind."""
-    x = free_plans(windows)
-    maps = operators(windows.programme, x.shape[1])
-    excess = (windows.terms(x) - windows.offset).clamp_(-_FAR, _FAR)
-    drive = excess.flatten(1).float() @ maps.intake
-    low, high = (end.float().expand_as(excess).flatten(1) for end in (windows.low, windows.high))
-    trial = torch.zeros_like(drive)
-    for _ in range(iterations):
-        mirrored = torch.lerp(trial, trial.clamp(low, high), 2.0)
-        trial.lerp_(torch.addmm(drive, mirrored, maps.reflection), _RELAXATION)
-    trial = trial.double().view_as(excess)
-    return x - (trial.clamp(windows.low, windows.high).flatten(1) @ maps.response).view_as(x), trial
+def split(windows: Windows, bursts: int, settled: float) -> tuple[Tensor, Tensor]:
+    """Plans, and prices that lie beyond their limits where those limits seem to bind.
+
+    Stops early once no price changes by `settled` in an iteration.
+    """
+    programme, x = windows.programme, free_plans(windows)
+    slots, linked = x.shape[1], windows.link > 0
+    excess = (windows.terms(x) - windows.offset).clamp_(-_FAR, _FAR).flatten(1).float()
+    low, high = (end.where(linked, 0.0).flatten(1).float() for end in (windows.low, windows.high))
+    penalty, intake, reflection = _iteration(programme, slots, 1)
+    trial, drive = torch.zeros_like(excess), excess @ intake
+    for burst in range(bursts):
+        for _ in range(_BURST):
+            reflected = torch.addmm(drive, trial.lerp(trial.clamp(low, high), 2.0), reflection)
+            trial.lerp_(reflected, _RELAXATION)
+        if (trial - reflected).abs_().max() < settled * (1 - _RELAXATION):
+            break
+        if burst == 0 and (moves := high.isfinite() & (low < high)).any():
+            # Long holds converge faster under a light penalty, frequent moves under a heavy one.
+            prices, before = trial.clamp(low, high), penalty
+            moving = float((prices != trial)[moves].float().mean())
+            halvings = round(-math.log2(max(moving, 0.5**_HALVINGS)))
+            penalty, intake, reflection = _iteration(programme, slots, halvings)
+            trial, drive = prices.lerp_(trial, before / penalty), excess @ intake
+    prices = trial.clamp(low, high).double()
+    x = x - (prices @ _operators(programme, slots).response).view_as(x)
+    return x, trial.double().view_as(windows.offset)

@@ -1,0 +1,54 @@
+"""Exact plans for one free coordinate whose costs are all plain squares.
+
+The cost-to-go is then a parabola, and each action is an affine function of the one before:
+x_t = decay_t x_{t-1} + drive_t. Affine maps compose, so the pass through time is a scan.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from oco_core.predictors.scans import linear_scan
+from oco_core.smoothed.solvers.exact.chain import Chain
+
+_LONGEST = 256  # the backward pass is a loop over the slots
+
+
+def is_linear(chain: Chain, slots: int) -> bool:
+    """Whether `linear_plans` takes windows of `slots` for this chain under quadratic switching."""
+    free = chain.lower == -math.inf and chain.upper == math.inf and not chain.whole
+    return free and chain.even and chain.up == chain.down and slots <= _LONGEST
+
+
+def linear_plans(chain: Chain, targets: Tensor, starts: Tensor, keep: int) -> Tensor:
+    """As `exact_plans`, where a move costs its square."""
+    origin = starts[:, :1]
+    decay, drive = _responses(chain.up / chain.over, targets - origin, keep)
+    starts, copies, windows = starts - origin, starts.shape[1], targets.shape[2]
+    if windows > copies:
+        turns = (windows - 1) // copies
+        maps = (
+            end[-1, :, : turns * copies].unflatten(1, (turns, copies)).mT for end in (decay, drive)
+        )
+        starts = linear_scan(starts, *maps).mT.flatten(1)
+    return drive.addcmul_(decay, starts[:, :windows]).add_(origin)
+
+
+def _responses(price: float, targets: Tensor, keep: int) -> tuple[Tensor, Tensor]:
+    """The first `keep` actions as decay * start + drive, each (keep, lanes, windows)."""
+    # The cost-to-go is curvature * x^2 / 2 - pull * x. A missing target adds to neither.
+    curvatures = targets.isnan().logical_not_().to(targets.dtype)
+    pulls = targets.nan_to_num_()
+    decay, drive = targets.new_empty(2, keep, *targets.shape[1:])
+    curvature = pull = targets.new_zeros(())
+    for slot, own, wanted in reversed(list(zip(range(len(pulls)), curvatures, pulls, strict=True))):
+        curvature, pull = own + curvature, wanted + pull
+        share = price / (curvature + price)
+        curvature, pull = curvature.mul_(share), pull.mul_(share)
+        if slot < keep:
+            decay[slot], drive[slot] = share, pull / price
+    for slot in range(1, keep):
+        drive[slot].addcmul_(decay[slot], drive[slot - 1])
+        decay[slot].mul_(decay[slot - 1])
+    return decay, drive
