@@ -61,7 +61,7 @@ def find_inside(rows: Rows, x: Tensor, basis: Tensor) -> Inside:
     if (distances < -1e-6 * length).all():
         return Inside(x, basis, rows)
     start = torch.cat([x, distances.max()[None] + length])
-    wider = torch.block_diag(basis, x.new_ones(1, 1))  # type: ignore[no-untyped-call]
+    wider = torch.block_diag(basis, x.new_ones(1, 1))
     height = Affine(wider[:, -1])
     try:
         for centre in central_path(

@@ -12,8 +12,11 @@ from oco_core.errors import SettingError
 Numbers = Tensor | ArrayLike
 
 
-def as_float64(numbers: Numbers) -> Tensor:
-    return torch.as_tensor(numbers, dtype=torch.float64)
+def as_float64(numbers: Numbers, device: torch.device | None = None) -> Tensor:
+    """On `device`, or else where the numbers already are."""
+    if device is None and isinstance(numbers, Tensor):
+        device = numbers.device
+    return torch.as_tensor(numbers, dtype=torch.float64, device=device)
 
 
 class Smooth(ABC):
@@ -37,7 +40,7 @@ class Affine(Smooth):
 
     def __init__(self, A: Numbers, b: Numbers = 0.0) -> None:
         self.A = torch.atleast_2d(as_float64(A))
-        b = as_float64(b).to(self.A.device).flatten()
+        b = as_float64(b, self.A.device).flatten()
         if self.A.ndim != 2 or len(b) not in (1, len(self.A)):
             raise SettingError(
                 f"A has shape {tuple(self.A.shape)} but b has {len(b)} entries. "
@@ -83,11 +86,11 @@ class Automatic(Smooth):
         return self.function(x).reshape(-1)
 
     def jacobian(self, x: Tensor) -> Tensor:
-        jacobian: Tensor = torch.autograd.functional.jacobian(self.value, x)  # type: ignore[no-untyped-call]
+        jacobian: Tensor = torch.autograd.functional.jacobian(self.value, x)
         return jacobian
 
     def curvature(self, x: Tensor, weights: Tensor) -> Tensor:
-        hessian: Tensor = torch.autograd.functional.hessian(lambda x: weights @ self.value(x), x)  # type: ignore[no-untyped-call]
+        hessian: Tensor = torch.autograd.functional.hessian(lambda x: weights @ self.value(x), x)
         return hessian
 
 

@@ -7,7 +7,7 @@ from oco_core.constrained.domains import Ball, Box, Domain, Simplex
 from oco_core.constrained.hindsight import best_each_round
 from oco_core.constrained.losses import LinearLoss, LogWealthLoss, Loss, QuadraticLoss
 from oco_core.constrained.setting import Feedback, Setting
-from oco_core.constrained.simulation import Rollout, Tally, over_time, simulate
+from oco_core.constrained.simulation import Rollout, Tally, simulate
 from oco_core.kinds import Kinds
 
 ALGORITHMS: Kinds[Algorithm] = Kinds("oco_core.constrained.algorithms", Algorithm)
@@ -32,7 +32,6 @@ __all__ = [
     "Unhinted",
     "best_each_round",
     "best_static",
-    "over_time",
     "simulate",
     "violation_prices",
 ]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from oco_core import barrier
 from oco_core.constrained.constraints import Constraints
-from oco_core.constrained.losses import LinearLoss, QuadraticLoss
+from oco_core.constrained.losses import LinearLoss
 from oco_core.constrained.setting import Feedback, Setting
 
 
@@ -29,7 +29,7 @@ def best_static(setting: Setting, signal: Tensor) -> Static:
         rows = Constraints(rows.A, rows.b.amin(0), rows.Q)
     # In y = (x - middle) / radius, no offset or unit of the user's costs the solver digits.
     found = barrier.solve(
-        _within(setting, _Moved(rows, middle, radius), _total_cost(setting, signal, radius))
+        _within(setting, _Moved(rows, middle, radius), _TotalCost(setting, rounds, radius))
     )
     action = setting.domain.project(middle + radius * found.x)
     # The barrier leaves a trace of price, up to gap / slack, on every row that does not bind.
@@ -91,14 +91,24 @@ class _Moved(barrier.Smooth):
         return self.rows.curvature(weights.view(-1, self.rows.count).sum(0))
 
 
-def _total_cost(setting: Setting, signal: Tensor, radius: float) -> barrier.Smooth:
-    middle, loss = setting.domain.middle, setting.loss
-    if not isinstance(loss, LinearLoss | QuadraticLoss):
-        return barrier.Automatic(
-            lambda y: Feedback(setting, middle + radius * y, signal).loss_value.sum()
-        )
-    rounds = Feedback(setting, middle, signal)
-    slope = radius * rounds.loss_gradient.sum(0)
-    if isinstance(loss, LinearLoss):
-        return barrier.Affine(slope)
-    return barrier.Quadratic(loss.H * rounds.present.sum() * radius**2 / 2, slope)
+class _TotalCost(barrier.Smooth):
+    """The sum over rounds of f(middle + radius y)."""
+
+    def __init__(self, setting: Setting, rounds: Feedback, radius: float) -> None:
+        self.loss, self.middle, self.radius = setting.loss, setting.domain.middle, radius
+        self.observed = setting.cost_part(rounds.observed)[rounds.present[:, 0]]
+        if isinstance(self.loss, LinearLoss):  # one round stands for all, and a constant goes
+            self.middle, self.observed = 0 * self.middle, self.observed.sum(0, keepdim=True)
+
+    def value(self, x: Tensor) -> Tensor:
+        return self.loss.value(self.middle + self.radius * x, self.observed).sum(0, keepdim=True)
+
+    def jacobian(self, x: Tensor) -> Tensor:
+        gradients = self.loss.gradient(self.middle + self.radius * x, self.observed)
+        return self.radius * gradients.expand(len(self.observed), -1).sum(0, keepdim=True)
+
+    def curvature(self, x: Tensor, weights: Tensor) -> Tensor | None:
+        if isinstance(self.loss, LinearLoss):
+            return None
+        hessian = self.loss.total_curvature(self.middle + self.radius * x, self.observed)
+        return weights * self.radius**2 * hessian

@@ -12,6 +12,8 @@ def times(matrix: Tensor, vector: Tensor) -> Tensor:
     """Multiply (..., m, p) by (..., p), as one product where all lanes share the matrix."""
     if matrix.ndim == 2:
         return torch.nn.functional.linear(vector, matrix)
+    if matrix.ndim == 3 and vector.shape[:-1] == matrix.shape[:1]:
+        return torch.bmm(vector.unsqueeze(1), matrix.mT).squeeze(1)
     return (matrix * vector.unsqueeze(-2)).sum(-1)
 
 
@@ -19,7 +21,7 @@ def times(matrix: Tensor, vector: Tensor) -> Tensor:
 class Constraints:
     """The m constraints g_i(x) = x'Q_i x + a_i'x - b_i <= 0 on an action in R^p.
 
-    Leading dimensions of `A` and `b` are batch.
+    A setting has one `A` and `b`. Where constraints vary, a round's have leading batch dimensions.
     """
 
     A: Tensor  # (..., m, p)
@@ -37,12 +39,12 @@ class Constraints:
 
     def check(self, size: int) -> None:
         """Refuse shapes that do not fit an action of `size` entries, and non-convex rows."""
-        if self.A.ndim < 2 or self.A.shape[-1] != size or self.A.shape[-2] == 0:
+        if self.A.ndim != 2 or self.A.shape[-1] != size or self.A.shape[-2] == 0:
             raise SettingError(
                 f"A has shape {tuple(self.A.shape)}, but the action has {size} entries. "
                 f"Give A one row of {size} numbers for each constraint."
             )
-        if self.b.shape[-1:] != self.A.shape[-2:-1]:
+        if self.b.shape != self.A.shape[:1]:
             raise SettingError(
                 f"A has {self.A.shape[-2]} rows but b has shape {tuple(self.b.shape)}. "
                 "Give b one number for each row of A."
@@ -51,11 +53,6 @@ class Constraints:
             raise SettingError("A and b must be finite. Leave out a row that sets no limit.")
         if self.Q is not None:
             check_semidefinite("Q", self.Q, (self.count, size, size))
-
-    def for_every_round(self) -> "Constraints":
-        """The same constraints for actions (..., T, p), where the batch is that of (..., p)."""
-        A = self.A if self.A.ndim == 2 else self.A.unsqueeze(-3)
-        return Constraints(A, self.b.unsqueeze(-2), self.Q)
 
     def values(self, x: Tensor) -> Tensor:
         """g(x), shape (..., m)."""

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from oco_core.barrier import Automatic
+
 
 class Loss(ABC):
-    """A smooth convex cost. Only `value` is required; autograd supplies the gradient."""
+    """A smooth convex cost. Only `value` is required; autograd supplies the rest."""
 
     @abstractmethod
     def value(self, x: Tensor, observed: Tensor) -> Tensor:
@@ -20,6 +22,10 @@ class Loss(ABC):
         with torch.inference_mode(False), torch.enable_grad():
             x = x.expand(*batch, -1).clone().requires_grad_()
             return torch.autograd.grad(self.value(x, observed.clone()).sum(), x)[0]
+
+    def total_curvature(self, x: Tensor, observed: Tensor) -> Tensor:
+        """The Hessian (p, p) at one action of the cost summed over observations (T, n)."""
+        return Automatic(lambda x: self.value(x, observed).sum()).curvature(x, x.new_ones(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +51,9 @@ class QuadraticLoss(Loss):
     def gradient(self, x: Tensor, observed: Tensor) -> Tensor:
         return observed + x @ self.H
 
+    def total_curvature(self, x: Tensor, observed: Tensor) -> Tensor:
+        return len(observed) * self.H
+
 
 @dataclass(frozen=True, eq=False)
 class LogWealthLoss(Loss):
@@ -55,3 +64,7 @@ class LogWealthLoss(Loss):
 
     def gradient(self, x: Tensor, observed: Tensor) -> Tensor:
         return -observed / (1 + (x * observed).sum(-1, keepdim=True))
+
+    def total_curvature(self, x: Tensor, observed: Tensor) -> Tensor:
+        gradients = self.gradient(x, observed)
+        return gradients.mT @ gradients

@@ -15,6 +15,8 @@ from oco_core.constrained.prox import Region
 from oco_core.errors import SettingError
 from oco_core.limits import MAX_CONSTRAINTS, MAX_DIMENSIONS, require_at_most
 
+ON_THE_LIMIT = 1e-11  # relative to the largest action
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Setting:
@@ -32,6 +34,7 @@ class Setting:
     loss: Loss = field(default_factory=LinearLoss)
     features: int | None = None  # by default, one for each entry of the action
     varying: Literal["nothing", "limits", "rows"] = "nothing"
+    hint_quality: float | None = None  # a, if hints are known to err by at most T^(-a / 2)
 
     def __post_init__(self) -> None:
         require_at_most("variables", self.size, MAX_DIMENSIONS, "Use fewer")
@@ -76,7 +79,7 @@ class Setting:
         """G, with |g(x) - g(y)| <= G |x - y|: for linear constraints, the spectral norm of A."""
         rows = self.constraints
         bend = rows.steepness(self.domain.reach) - rows.A.norm(dim=-1)
-        return float((torch.linalg.matrix_norm(rows.A, 2) + bend.norm(dim=-1)).max()) or 1.0
+        return float(torch.linalg.matrix_norm(rows.A, 2) + bend.norm()) or 1.0
 
     @cached_property
     def region(self) -> Region:
@@ -148,6 +151,12 @@ class Feedback:
     def constraint_values(self) -> Tensor:
         """g_t(x_t), shape (..., m)."""
         return self.constraints.values(self.action)
+
+    @cached_property
+    def scored_values(self) -> Tensor:
+        """g_t(x_t), with what is zero but for rounding made exactly zero."""
+        reach, values = self._setting.domain.reach, self.constraint_values
+        return values * (values.abs() > ON_THE_LIMIT * reach * self.constraints.steepness(reach))
 
     @cached_property
     def constraint_jacobian(self) -> Tensor:

@@ -28,7 +28,7 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, rounds: Feedback) -> "Tally":
         """Sum feedback whose last batch dimension is time."""
-        values = rounds.constraint_values
+        values = rounds.scored_values
         excess = values.relu()
         return cls(rounds.loss_value.sum(-1), excess.sum(-2), values.sum(-2), excess.amax((-2, -1)))
 
@@ -92,18 +92,10 @@ def simulate(
         if keep:
             kept.append(actions)
         if (skip := max(warm_up - first, 0)) < observed.shape[-2]:
-            part = Tally.of(over_time(setting, actions[..., skip:, :], observed[..., skip:, :]))
+            part = Tally.of(Feedback(setting, actions[..., skip:, :], observed[..., skip:, :]))
             tally = part if tally is None else tally.plus(part)
     assert tally is not None  # some round is scored
     return Rollout(torch.cat(kept, -2), state, hints.state, tally)
-
-
-def over_time(setting: Setting, decisions: Tensor, signal: Tensor) -> Feedback:
-    """The feedback of all rounds at once: (..., T) costs and (..., T, m) constraint values."""
-    rounds = Feedback(setting, decisions, signal)
-    if setting.varying == "nothing":  # constraints that differ by lane need a time dimension
-        rounds.constraints = setting.constraints.for_every_round()
-    return rounds
 
 
 def _play(

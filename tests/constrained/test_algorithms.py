@@ -102,7 +102,7 @@ def test_the_regret_bound_holds_on_every_run(kind, seed):
         expected = values["penalty"][:, None] * rollout.tally.clipped
         torch.testing.assert_close(rollout.algorithm_state.queue, expected)
     else:
-        assert rollout.tally.worst.max() < 1e-9
+        assert rollout.tally.worst.max() == 0
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -196,11 +196,25 @@ def test_constraints_that_vary_are_read_from_the_observation(kind, varying):
 
 
 @pytest.mark.parametrize("loss", [LogWealthLoss(), QuadraticLoss(tensor([[2, 1], [1, 3]]))])
-def test_a_written_gradient_equals_autograds(loss):
+def test_written_derivatives_equal_autograds(loss):
     x, observed = costs(7, 4, 2).softmax(-1), 0.1 * costs(8, 2)
     with torch.inference_mode():
         automatic = Loss.gradient(loss, x + 0, observed + 0)
     torch.testing.assert_close(loss.gradient(x, observed), automatic)
+    rounds = 0.1 * costs(9, 5, 2)
+    automatic = Loss.total_curvature(loss, x[0], rounds)
+    torch.testing.assert_close(loss.total_curvature(x[0], rounds), automatic)
+
+
+@pytest.mark.parametrize("kind", ALGORITHMS)
+def test_no_tensor_is_made_on_the_default_device(kind):
+    setting, signal = setting_for(kind), 5 * costs(10, 4, 3)
+    if "queue" in kind:
+        setting = random_setting(np.random.default_rng(0), "ball", 3, curved=True)
+    expected = regret(setting, play(setting, kind, signal), signal)
+    fresh = dataclasses.replace(setting)
+    with torch.device("meta"):  # a tensor made there cannot meet one that holds data
+        assert regret(fresh, play(fresh, kind, signal), signal) == expected
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,14 @@ def test_the_answer_follows_a_change_of_units(prox, method, unit, offset):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("far", [1e4, 1e9, 1e14, 1e30])
+def test_a_far_target_is_projected_onto_the_best_vertex(method, far, prox):
+    rows = Constraints(tensor([[0.3, 0.7], [0.9, 0.2]]), tensor([0.4, 0.5]))
+    found = prox(box(2), rows, [far, far], [1e6 * far] * 2, method)
+    np.testing.assert_allclose(found, np.linalg.solve(rows.A, rows.b), atol=1e-6)
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_a_fixed_coordinate_and_an_empty_row_are_taken(prox, method):
     domain = Box(tensor([-1, 0.2, -1]), tensor([1, 0.2, 1]))
     rows = Constraints(tensor([[1, 1, 1], [0, 0, 0]]), tensor([0.2, 0]))

@@ -99,7 +99,7 @@ class Bandit(Algorithm):
     )
 
     def check(self, setting: Setting) -> None:
-        if torch.as_tensor(self.explore).max() > _inradius(setting):
+        if setting.blank.new_zeros(1).add(self.explore).max() > _inradius(setting):
             raise SettingError(
                 f"explore = {self.explore} does not fit in the feasible set. "
                 f"Keep it at most {_inradius(setting):.6g}."

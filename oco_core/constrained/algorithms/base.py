@@ -79,6 +79,11 @@ def natural_step(setting: Setting) -> float:
     return setting.diameter / (setting.gradient_bound * math.sqrt(setting.horizon))
 
 
+def bold_step(setting: Setting) -> float:
+    """The natural step for hints that err by T^(-1/4) of the gradient: good hints earn more."""
+    return natural_step(setting) * math.pow(setting.horizon, 0.25)
+
+
 def around(*scales: Callable[[Setting], float]) -> Callable[[Setting], Log]:
     """A search from a hundredth of the least of some scales to a hundred times the greatest.
 

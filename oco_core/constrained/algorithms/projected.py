@@ -9,6 +9,8 @@ from torch import Tensor
 from oco_core.constrained.algorithms.base import (
     Algorithm,
     Unhinted,
+    around,
+    bold_step,
     hinted_gradient,
     natural_step,
     require_fixed,
@@ -63,6 +65,10 @@ class OptimisticDescent(ProjectedDescent):
 
     kind: ClassVar[str] = "optimistic"
     hinted: ClassVar[bool] = True
+
+    step: float = hyper(
+        natural_step, valid=POSITIVE, search=around(natural_step, bold_step), doc="eta"
+    )
 
     def decide(
         self, setting: Setting, state: DescentState, hint: Tensor

@@ -13,6 +13,7 @@ from oco_core.constrained.algorithms.base import (
     Algorithm,
     Unhinted,
     around,
+    bold_step,
     empty_queues,
     hinted_gradient,
     natural_step,
@@ -34,6 +35,11 @@ class QueueState(NamedTuple):
 
 def theory_step(setting: Setting) -> float:
     return 1 / math.sqrt(setting.horizon)
+
+
+def hinted_step(setting: Setting) -> float:
+    """T^(-(1 - a) / 2) for hints of quality a, which is 0 unless it is known."""
+    return math.pow(setting.horizon, ((setting.hint_quality or 0) - 1) / 2)
 
 
 def safe_penalty(setting: Setting, step: float) -> float:
@@ -103,7 +109,7 @@ class PredictiveQueue(Algorithm):
     kind: ClassVar[str] = "predictive-queue"
 
     step: float = hyper(
-        theory_step, valid=POSITIVE, search=around(theory_step, natural_step), doc="eta"
+        hinted_step, valid=POSITIVE, search=around(hinted_step, natural_step, bold_step), doc="eta"
     )
     penalty: float = hyper(
         safe_penalty,

@@ -1,4 +1,7 @@
-"""Newton's method on the optimality conditions: exact in one step once it knows what binds."""
+"""Newton's method on the optimality conditions: exact in one step once it knows what binds.
+
+The rules that guess what binds affect only the speed. The certificate judges every answer.
+"""
 
 import torch
 from torch import Tensor
@@ -7,6 +10,8 @@ from oco_core.constrained.constraints import times
 from oco_core.constrained.prox.problem import Point, Problem, point
 
 TRUST = 20.0  # a step this many times its residual comes from a nearly singular system
+WEAK = 0.3  # a multiplier with room for less than this share of its row's need goes to its bound
+FLAT = 1e-10  # a row this insensitive to its own multiplier has no free coordinate
 
 
 def newton_step(problem: Problem, at: Point, barred: Tensor) -> tuple[Point, Tensor]:
@@ -18,17 +23,15 @@ def newton_step(problem: Problem, at: Point, barred: Tensor) -> tuple[Point, Ten
     response, drift = _response(problem, at)
     residual = at.values + times(at.jacobian, drift)
     below, above = problem.low - at.multipliers, problem.high - at.multipliers
-    binds = residual.clamp(below, above).bool() | (below * above).bool()
-    binds &= ~barred
+    binds = (residual.clamp(below, above).bool() | (below * above).bool()) & ~barred
     residual = residual * binds
     gram = response @ at.jacobian.mT
-    change = _solve(gram, binds, residual)
-    allowed = change.clamp(below, above)
-    if not torch.equal(allowed, change):
-        reach = _reach(allowed, change)
-        first = (allowed != change) & (reach == reach.amin(-1, keepdim=True))
-        change = _solve(gram, binds & ~first, torch.where(first, allowed, residual))
-    wild = change.abs().amax(-1, keepdim=True) > TRUST * residual.abs().amax(-1, keepdim=True)
+    sensitivity = gram.diagonal(dim1=-2, dim2=-1)
+    sensitivity = torch.where(sensitivity > FLAT, sensitivity, 1)
+    change = _change(gram, binds, residual, residual / sensitivity, below, above)
+    # Curvature makes x slow to respond, so there a long step is no sign of a singular system.
+    effect = change if problem.rows.Q is None else change * sensitivity
+    wild = effect.abs().amax(-1, keepdim=True) > TRUST * residual.abs().amax(-1, keepdim=True)
     if wild.any():
         reach = _reach(change.clamp(below, above), change)
         length = torch.minimum(reach.amin(-1, keepdim=True), _release(at, change))
@@ -38,22 +41,41 @@ def newton_step(problem: Problem, at: Point, barred: Tensor) -> tuple[Point, Ten
         change = change * (length * (1 + 1e-9)).clamp(max=1)
     else:
         barred = torch.zeros_like(barred)
-    x = at.x + drift - (response * change.unsqueeze(-1)).sum(-2)
+    x = at.x + drift - times(response.mT, change)
     multipliers = (at.multipliers + change).clamp(problem.low, problem.high)
     return point(problem, x.clamp(problem.lower, problem.upper), multipliers), barred
 
 
 def _response(problem: Problem, at: Point) -> tuple[Tensor, Tensor]:
     """How x falls per unit of each multiplier (lanes, m, p), and how it moves if none changes."""
-    inside = (at.free == at.clipped).unsqueeze(-2)
-    response, drift = at.jacobian * inside, at.clipped - at.x
     if problem.rows.Q is None:
-        return response, drift
-    hessian = problem.rows.curvature(at.multipliers) * inside
+        return at.jacobian * (at.free == at.clipped).to(at.x.dtype).unsqueeze(-2), at.clipped - at.x
+    hessian = problem.rows.curvature(at.multipliers)
+    aim = at.x + (at.free - at.x) / (1 + hessian.diagonal(dim1=-2, dim2=-1))
+    clipped = aim.clamp(problem.lower, problem.upper)
+    inside = aim == clipped
+    hessian = hessian * inside.unsqueeze(-2)
     hessian.diagonal(dim1=-2, dim2=-1).add_(1)
-    both = torch.cat([response, drift.unsqueeze(-2)], -2)
+    drift = torch.where(inside, at.free, clipped) - at.x
+    both = torch.cat([at.jacobian * inside.unsqueeze(-2), drift.unsqueeze(-2)], -2)
     both = torch.linalg.solve_ex(hessian, both, left=False).result
     return both[:, :-1], both[:, -1]
+
+
+def _change(
+    gram: Tensor, binds: Tensor, residual: Tensor, need: Tensor, below: Tensor, above: Tensor
+) -> Tensor:
+    """The multipliers' step, solved again with the first one that overshoots held at its bound."""
+    allowed = need.clamp(below, above)
+    weak = allowed.abs() < WEAK * need.abs()
+    binds, wanted = binds & ~weak, torch.where(weak, allowed, residual)
+    change = _solve(gram, binds, wanted)
+    allowed = change.clamp(below, above)
+    if torch.equal(allowed, change):
+        return change
+    reach = _reach(allowed, change)
+    first = (allowed != change) & (reach == reach.amin(-1, keepdim=True))
+    return _solve(gram, binds & ~first, torch.where(first, allowed, wanted))
 
 
 def _solve(gram: Tensor, binds: Tensor, wanted: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The inner step in canonical form, and the certificate that both of its solvers must pass."""
+"""The inner step in canonical form, and the certificate that its iterative solvers must pass."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from oco_core.constrained.constraints import Constraints, times
 
 GAP = 1e-12  # accepted duality gap, in units of the box's size squared
+FAR = 1e5  # a farther target, relative to the box, earns no more allowance for rounding
 ROUNDING = 2e-14  # a row this near zero, relative to the numbers that make it up, counts as zero
 
 

@@ -8,11 +8,12 @@ from oco_core.constrained.domains import Domain
 from oco_core.constrained.prox.cases import MAX_TABULATED, Cases
 from oco_core.constrained.prox.interior import interior_point
 from oco_core.constrained.prox.newton import newton_step
-from oco_core.constrained.prox.problem import ROUNDING, Point, Problem, certified, point
+from oco_core.constrained.prox.problem import FAR, ROUNDING, Point, Problem, certified, point
 
 NEWTON_STEPS = 16  # about what the interior-point method costs
+# With more rows than this, a lane that a few steps have not settled seldom settles.
+MANY_ROWS, FEW_STEPS = 10, 4
 HARD = 1e12  # a weight, relative to the distances involved, at which a penalty is a constraint
-FAR = 1e5  # a farther target, relative to the box, earns no more allowance for rounding
 SAME = 1e-14  # normalised rows this close are one row
 
 
@@ -39,7 +40,7 @@ class Region:
             own = self._to_high[..., -1] - self._to_low[..., -1]
             self._to_low[..., -1], self._to_high[..., -1] = -own, own
         small = rows.b.ndim == 1 and rows.Q is None and sum(rows.A.shape) <= MAX_TABULATED
-        self.cases = Cases(self._rows, self._lower, self._upper) if lasting and small else None
+        self.cases = self._tabulate() if lasting and small else None
 
     def cold(self, like: Tensor) -> Tensor:
         """The multipliers to pass to a first solve, for points shaped like `like`."""
@@ -56,11 +57,32 @@ class Region:
         """Solve for targets (..., p) and weights (..., m); all arguments have the same batch."""
         return self._solve(target, weights * self._norms, near, multipliers)
 
+    def _tabulate(self) -> Cases:
+        """A cut's row has a constant weight there, beyond any that a lane could bring."""
+        low, high = (
+            torch.cat([to[:, :-1], HARD**3 * self._reach * to[:, -1:]], 1)
+            if self._cut
+            else torch.nn.functional.pad(to, (0, 1))
+            for to in (self._to_low, self._to_high)
+        )
+        return Cases(self._rows, self._lower, self._upper, low, high)
+
     def _scale(self, target: Tensor) -> Tensor:
         """A bound on the distance from the target to any point of X."""
         return target.abs().sum(-1, keepdim=True) + self._reach
 
     def _solve(
+        self, target: Tensor, weights: Tensor, near: Tensor, multipliers: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if self.cases is None or not self.cases.suits(target):
+            return self._iterate(target, weights, near, multipliers)
+        x, multipliers, exact = self.cases.solve(target, weights)
+        if exact.all():
+            return x, multipliers
+        found, exact = self._iterate(target, weights, x, multipliers), exact.unsqueeze(-1)
+        return torch.where(exact, x, found[0]), torch.where(exact, multipliers, found[1])
+
+    def _iterate(
         self, target: Tensor, weights: Tensor, near: Tensor, multipliers: Tensor
     ) -> tuple[Tensor, Tensor]:
         batch, scale = target.shape[:-1], self._scale(target)
@@ -85,24 +107,23 @@ class Region:
             shared(self._size),
             lanes(ROUNDING * scale.minimum(self._far)),
         )
+        guess = point(problem, lanes(near), lanes(multipliers).clamp(problem.low, problem.high))
         barred = torch.zeros_like(problem.low, dtype=torch.bool)
-        if self.cases is not None and self.cases.suits(problem):
-            at = self.cases.solve(problem)
-        else:
-            guess = point(problem, lanes(near), lanes(multipliers).clamp(problem.low, problem.high))
-            at, barred = newton_step(problem, guess, barred)
-        x, multipliers = _finish(problem, at, barred, NEWTON_STEPS)
+        steps = NEWTON_STEPS if self._rows.count <= MANY_ROWS else FEW_STEPS
+        x, multipliers = _finish(problem, *newton_step(problem, guess, barred), steps, first=True)
         x = x.view_as(target)
         return self.domain.project(x) if self._cut else x, multipliers.view(*batch, -1)
 
 
-def _finish(problem: Problem, at: Point, barred: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+def _finish(
+    problem: Problem, at: Point, barred: Tensor, steps: int, first: bool = False
+) -> tuple[Tensor, Tensor]:
     """Keep the certified lanes as they are, and work on with the rest alone."""
     done = certified(problem, at)
     if done.all():
         return at.x, at.multipliers
     x = at.x
-    if steps == NEWTON_STEPS:
+    if first:  # no work is spent on a lane that has already diverged
         lost = ~torch.cat([problem.target, problem.high], -1).isfinite().all(-1, keepdim=True)
         x, done = x.masked_fill(lost, torch.nan), done | lost[:, 0]
     lanes = (~done).nonzero()[:, 0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 from oco_core.errors import SettingError
 from oco_core.limits import MAX_LANES, MAX_ROUNDS, MAX_VALUES, require_at_most
 from oco_core.predictors import Outside, future
-from tuner.oco.constrained.problem import ConstrainedProblem
+from tuner.oco.constrained.problem import ConstrainedProblem, Model
 
 if TYPE_CHECKING:
     from tuner.oco.traces import Trace
@@ -54,10 +54,12 @@ class Data(ABC):
 
     units: ClassVar[Literal["rounds", "scenarios"]]
     foreign_keys: ClassVar[tuple[str, ...]]
+    model: Model
     whole: Stretch
     tuning: Stretch
     trace: Trace | None = None
     digest = ""
+    next_hint: Tensor | None = None  # (1, n), if one is supplied for the round after the data
 
     def __init__(self, problem: ConstrainedProblem, seed: int, device: torch.device) -> None:
         self.problem, self._seed, self._device = problem, seed, device
@@ -79,17 +81,20 @@ class Data(ABC):
     def _rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=stream))
 
-    def _stretch(self, values: np.ndarray, stream: int, hints: Any = None) -> Stretch:
-        """Scenarios with their hints: those given, or else the oracle's if it is asked for."""
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float64, device=self._device)
+
+    def _stretch(self, signal: Tensor, stream: int) -> Stretch:
+        """Scenarios, with the oracle's hints if asked for. It knows the constraints exactly."""
         first = self.problem.warm_up
-        if first >= values.shape[1]:
+        if first >= signal.shape[1]:
             raise SettingError(
-                f"warm_up = {first} leaves none of the {values.shape[1]} rounds to score. Lower it."
+                f"warm_up = {first} leaves none of the {signal.shape[1]} rounds to score. Lower it."
             )
-        if self.problem.hint_error is not None:
-            hints = values + self.problem.hint_error * self._rng(stream).normal(size=values.shape)
-        signal = torch.as_tensor(values, dtype=torch.float64, device=self._device)
-        return Stretch(signal, first, None if hints is None else signal.new_tensor(hints))
+        if (hints := self.problem.oracle(signal, self._rng(stream))) is None:
+            return Stretch(signal, first)
+        costs = self.model.features or len(self.model.domain.middle)
+        return Stretch(signal, first, torch.cat([hints[..., :costs], signal[..., costs:]], -1))
 
 
 class Recorded(Data):
@@ -108,9 +113,14 @@ class Recorded(Data):
     ) -> None:
         super().__init__(problem, seed, device)
         self.trace, rounds = trace, len(trace.values)
-        self.whole = self._stretch(trace.values[None], TUNING, hints and hints[0][None])
-        self.digest = trace.digest + (hints[1] if hints else "")
+        self.digest, signal = trace.digest, self._tensor(trace.values[None])
         self._split = max(1, rounds - round(problem.held_out * rounds))
+        self.model = problem.model(signal[:, : self._split])
+        self.whole = self._stretch(signal, TUNING)
+        if hints is not None:
+            supplied, self.next_hint = self._tensor(hints[0]).split([rounds, 1])
+            self.whole = replace(self.whole, hints=supplied[None])
+            self.digest += hints[1]
         self.tuning = self.whole.until(self._split)
 
     @cached_property
@@ -126,7 +136,8 @@ class Recorded(Data):
             raise SettingError(
                 f"the trace is too short to split: it leaves {self.tuning.rounds} rounds to tune "
                 f"on and {self.held_out.rounds} to judge on, and each needs {MIN_ROUNDS}. "
-                "Give a longer trace, or change held_out or warm_up."
+                "Give a longer trace, or change held_out or warm_up. `tuner simulate` takes any "
+                "length."
             )
 
 
@@ -143,18 +154,20 @@ class Generated(Data):
         require_at_most("scenarios", most, MAX_LANES, "Ask for fewer")
         values = most * self._draw(TUNING, 0).size
         require_at_most("generated values", values, MAX_VALUES, "Lower rounds or the scenarios")
-        self.whole = self.tuning = self._scenarios(TUNING, problem.scenarios)
+        signal = self._scenarios(TUNING, problem.scenarios)
+        self.model = problem.model(signal)
+        self.whole = self.tuning = self._stretch(signal, TUNING)
 
     @cached_property
     def held_out(self) -> Stretch:
-        return self._scenarios(FRESH, self.problem.fresh_scenarios)
+        return self._stretch(self._scenarios(FRESH, self.problem.fresh_scenarios), FRESH)
 
     @property
     def judged_on(self) -> str:
         return f"{self.problem.fresh_scenarios:,} fresh scenarios of {self.problem.rounds:,} rounds"
 
-    def _scenarios(self, stream: int, count: int) -> Stretch:
-        return self._stretch(np.stack([self._draw(stream, at) for at in range(count)]), stream)
+    def _scenarios(self, stream: int, count: int) -> Tensor:
+        return self._tensor(np.stack([self._draw(stream, at) for at in range(count)]))
 
     def _draw(self, stream: int, scenario: int) -> np.ndarray:
         values = np.asarray(self.problem.draw(self._rng(stream, scenario)), dtype=float)

@@ -6,7 +6,7 @@ from torch import Tensor
 from oco_core.constrained import Feedback, LinearLoss, Setting
 from oco_core.errors import SettingError
 from tuner.oco.constrained.data import Data, Generated, Recorded
-from tuner.oco.constrained.problem import ConstrainedProblem, Model, vector
+from tuner.oco.constrained.problem import ConstrainedProblem, vector
 from tuner.studyfile.document import StudyFile
 
 
@@ -23,11 +23,11 @@ def load_data(file: StudyFile, problem: ConstrainedProblem, device: torch.device
     return Recorded(problem, file.head.seed, device, trace, hints)
 
 
-def fitted_setting(model: Model, data: Data) -> Setting:
+def fitted_setting(data: Data) -> Setting:
     """The model with the data's horizon, and the largest gradient in the tuning rounds."""
 
     def setting(gradient_bound: float) -> Setting:
-        fields = {key: value for key, value in model._asdict().items() if key != "names"}
+        fields = {key: value for key, value in data.model._asdict().items() if key != "names"}
         return Setting(**fields, horizon=data.whole.signal.shape[1], gradient_bound=gradient_bound)
 
     rough, signal = setting(1.0), data.tuning.signal

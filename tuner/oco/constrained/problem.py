@@ -32,6 +32,7 @@ class Model(NamedTuple):
     loss: Loss = LinearLoss()
     features: int | None = None
     varying: Literal["nothing", "limits", "rows"] = "nothing"
+    hint_quality: float | None = None
     names: list[str] | None = None
 
 
@@ -71,22 +72,23 @@ class ConstrainedProblem(Problem):
         return None
 
     def hints(self, file: StudyFile, trace: Trace) -> tuple[np.ndarray, str] | None:
-        """The user's own hints for the rounds of `trace`, with their hash; None if it has none."""
+        """The user's own hints for each round and the one after, with their hash; None if none."""
         return None
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """One scenario's observations, shape (rounds, n)."""
         raise SettingError(f"{type(self).__name__} has no data. Define `draw(self, rng)`.")
 
+    def oracle(self, signal: Tensor, rng: np.random.Generator) -> Tensor | None:
+        """Hints made from the true observations (scenarios, T, n); None if none are asked for."""
+        if self.hint_error is None:
+            return None
+        return signal + signal.new_tensor(rng.normal(0, self.hint_error, signal.shape))
+
     def task(self, file: StudyFile) -> OcoTask:
         from tuner.oco.constrained.task import ConstrainedTask
 
         return ConstrainedTask(file, self)
-
-
-def located(trace: Any, folder: Path) -> Any:
-    """A path relative to the study file; an array or a data frame as it is."""
-    return folder / Path(trace).expanduser() if isinstance(trace, str | Path) else trace
 
 
 def array(key: str, given: Any, like: Tensor) -> Tensor:

@@ -8,15 +8,17 @@ from torch import Tensor
 
 from oco_core.barrier import Infeasible
 from oco_core.constrained import (
+    Feedback,
     Setting,
     Static,
     Tally,
     best_static,
-    over_time,
     violation_prices,
 )
 from oco_core.errors import SettingError
 from tuner.oco.constrained.data import Stretch
+
+METRICS = ("cost", "regret", "violation", "net_violation", "worst_violation")
 
 
 class Path(NamedTuple):
@@ -67,20 +69,15 @@ class Scorer:
 
     def metrics(self, tally: Tally) -> dict[str, float]:
         """Sums over the scored rounds, averaged over the scenarios of one setting."""
-        named = {
-            "cost": tally.cost,
-            "regret": tally.cost - self.static_costs,
-            "violation": tally.violation,
-            "net_violation": tally.net_violation,
-            "worst_violation": tally.worst,
-        }
-        return {name: float(values.mean()) for name, values in named.items()}
+        regret = tally.cost - self.static_costs
+        sums = tally.cost, regret, tally.violation, tally.net_violation, tally.worst
+        return {name: float(values.mean()) for name, values in zip(METRICS, sums, strict=True)}
 
     def path(self, decisions: Tensor) -> Path:
         """Score decisions (scenarios, T, p) round by round."""
         ours, static = (
-            over_time(self.setting, actions[:, self.stretch.first :], self.stretch.scored)
+            Feedback(self.setting, actions[:, self.stretch.first :], self.stretch.scored)
             for actions in (decisions, self.static_decisions)
         )
         regret = ours.loss_value - static.loss_value
-        return Path(Tally.of(ours), regret, ours.constraint_values.relu())
+        return Path(Tally.of(ours), regret, ours.scored_values.relu())

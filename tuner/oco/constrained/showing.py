@@ -34,7 +34,7 @@ def charts(
     found = [
         cumulative(
             "regret",
-            "Cost less that of the best fixed feasible action. An action that moves can go below 0.",
+            "Cost less that of the best fixed feasible action. A moving one can go below 0.",
             {label: path.regret for label, path in paths.items()},
         ),
         cumulative(

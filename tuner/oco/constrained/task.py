@@ -16,13 +16,13 @@ from oco_core.constrained import ALGORITHMS, Algorithm, Rollout, Tally, best_eac
 from oco_core.errors import OcoError, SettingError, SolverError
 from oco_core.hyper import stack, structure
 from oco_core.limits import MAX_LANES
-from oco_core.predictors import PREDICTORS, History, Predictor
+from oco_core.predictors import PREDICTORS, History, Predictor, future
 from tuner.findings import Chart
 from tuner.oco.constrained import showing
 from tuner.oco.constrained.data import Stretch
-from tuner.oco.constrained.problem import ConstrainedProblem
-from tuner.oco.constrained.scoring import Path, Scorer
 from tuner.oco.constrained.loading import fitted_setting, load_data, starting_point
+from tuner.oco.constrained.problem import ConstrainedProblem
+from tuner.oco.constrained.scoring import METRICS, Path, Scorer
 from tuner.oco.problems import blaming
 from tuner.oco.search import Part
 from tuner.oco.task import HeldOut, OcoTask, Simulation
@@ -52,16 +52,16 @@ class ConstrainedTask(OcoTask):
 
     loss_label = "charged regret per round"
     default_label = "theory's setting"
+    metrics = METRICS
 
     def __init__(self, file: StudyFile, problem: ConstrainedProblem) -> None:
         super().__init__(file)
         self.problem, self.source = problem, load_data(file, problem, self.device)
         self.units, tuning = self.source.units, self.source.tuning
-        model = problem.model(tuning.signal)
-        self.known = fitted_setting(model, self.source)
+        self.known = fitted_setting(self.source)
         self.start = starting_point(problem, self.known)
         numbered = [f"constraint {at + 1}" for at in range(self.known.constraints.count)]
-        self.names = numbered if model.names is None else model.names
+        self.names = numbered if (names := self.source.model.names) is None else names
         self._scorers: dict[Stretch, Scorer] = {}
         self._prefixes: dict[int, Stretch] = {tuning.rounds: tuning}
         self._paths: dict[str, Path] = {}
@@ -92,7 +92,8 @@ class ConstrainedTask(OcoTask):
             space.clear()
         elif len(hinted) < len(self.algorithms.classes):
             for name, parameter in space.items():
-                when = {"algorithm.kind": hinted, **(parameter.when or {})}
+                own = parameter.when if isinstance(parameter.when, Mapping) else {}
+                when = {"algorithm.kind": hinted, **own}
                 space[name] = replace(parameter, when=when)
 
     def _check_algorithm(self, algorithm: Algorithm) -> None:
@@ -162,10 +163,13 @@ class ConstrainedTask(OcoTask):
 
     def figures(self, tuned: Params) -> dict[str, Any]:
         shadow_prices = self._scorer(self.source.held_out).shadow_prices
-        return {
+        figures = {
             "shadow_prices": dict(zip(self.names, shadow_prices.tolist(), strict=False)),
             "violation_prices": dict(zip(self.names, self.prices.tolist(), strict=False)),
         }
+        if (a := self.known.hint_quality) is not None and self._build(tuned)[0].hinted:
+            figures["theory_exponents"] = {"regret": (1 - a) / 2, "violation": (1 + a) / 4}
+        return figures
 
     def simulate(self, params: Mapping[str, Any]) -> Simulation:
         whole = self.source.whole
@@ -190,13 +194,23 @@ class ConstrainedTask(OcoTask):
         algorithm, predictor = self._build(params)
         if predictor.outside == "future":
             return None
-        whole = self.source.whole
-        first = None if whole.hints is None else Stretch(whole.signal, 0, whole.hints[0]).outside
-        rollout = simulate(
-            self.known, algorithm, predictor, whole.signal[0], self.start, first, keep=False
+        signal, hints, trace = (
+            self.source.whole.signal[0],
+            self.source.whole.hints,
+            self.source.trace,
         )
+        outside = None if hints is None else future(hints[0])
+        end = simulate(self.known, algorithm, predictor, signal, self.start, outside, keep=False)
+        supplied = self.source.next_hint if predictor.outside == "supplied" else None
         return Controller(
-            self.known, algorithm, predictor, rollout.algorithm_state, rollout.predictor_state
+            self.known,
+            algorithm,
+            predictor,
+            end.algorithm_state,
+            end.predictor_state,
+            forecast=supplied,
+            rounds=len(signal),
+            about=None if trace is None else {"columns": list(trace.columns)},
         )
 
     def _build(self, params: Mapping[str, Any]) -> tuple[Algorithm, Predictor]:

@@ -14,7 +14,8 @@ from oco_core.constrained import Ball, Box, Constraints, Domain, Simplex
 from oco_core.errors import SettingError
 from tuner.errors import nearest
 from tuner.oco import traces
-from tuner.oco.constrained.problem import ConstrainedProblem, Model, array, located, vector
+from tuner.oco.constrained.problem import ConstrainedProblem, Model, array, vector
+from tuner.oco.problems import located
 from tuner.studyfile.document import StudyFile
 from tuner.studyfile.tables import read_table
 
@@ -95,7 +96,7 @@ class Linear(ConstrainedProblem, traces.TraceKeys):
         keys = read_table(traces.ForecastKeys, file.table("forecast"), file.where("forecast"))
         source = located(self.trace, file.folder)
         forecasts = traces.read_forecasts(keys, trace, source, self, file.folder)
-        return forecasts.window(0, len(trace.values), 1)[:, 0], forecasts.digest
+        return forecasts.window(0, len(trace.values) + 1, 1)[:, 0], forecasts.digest
 
     def model(self, seen: Tensor) -> Model:
         varying = bool(self._limit_columns)

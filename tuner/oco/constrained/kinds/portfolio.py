@@ -16,7 +16,8 @@ from oco_core.errors import SettingError
 from oco_core.limits import MAX_DIMENSIONS
 from tuner.errors import nearest
 from tuner.oco import traces
-from tuner.oco.constrained.problem import ConstrainedProblem, Model, located
+from tuner.oco.constrained.problem import ConstrainedProblem, Model
+from tuner.oco.problems import located
 
 if TYPE_CHECKING:
     from tuner.oco.traces import Trace

@@ -1,0 +1,109 @@
+"""Algorithms 1 and 2 against parametrised CVXPY, per lane and round, on one thread.
+
+Our 256 lanes are 32 settings from a Sobol sequence over the whole search range, on 8 scenarios of
+the online linear programme. CVXPY is compiled once, and timed inside the same algorithm at the
+theory's setting with Clarabel and with warm-started OSQP; the faster counts. Memory is how far
+the peak rises when 256 lanes run 20,000 rounds after 2,000; their decisions would take 78 MB.
+"""
+
+import multiprocessing
+import time
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import tuner
+from benchmarks.harness import Figure, best_time
+from oco_core.constrained import simulate
+from oco_core.hyper import stack
+from tuner.oco.constrained.task import ConstrainedTask
+
+SETTINGS, SCENARIOS = 32, 8
+PEER_ROUNDS = 100
+# Variables, constraints, the rounds that are timed, and the speed-up wanted.
+SIZES = ((2, 3, 1_000, 100), (50, 20, 100, 20))
+
+
+def run() -> Iterable[Figure]:
+    for variables, budgets, rounds, target in SIZES:
+        for kind in ("clipped-queue", "predictive-queue"):
+            task = _task(kind, variables=variables, budgets=budgets)
+            peers = {solver: _cvxpy_round(task, solver) for solver in ("CLARABEL", "OSQP")}
+            solver = min(peers, key=peers.__getitem__)
+            name = f"{kind}, {variables} variables and {budgets} constraints"
+            ours = _our_round(task, rounds)
+            yield Figure.speed_up(name, ours, f"CVXPY with {solver}", peers[solver], target)
+    if Path("/proc/self/status").exists():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            growth = fresh.submit(_memory_growth).result()
+        yield Figure("added memory for ten times the rounds", growth, "MB", target=8, at_most=True)
+
+
+def _task(kind: str, rounds: int = 5_000, **keys: int) -> ConstrainedTask:
+    problem = {"kind": "online-lp", "rounds": rounds, "scenarios": SCENARIOS, "hint_error": 0.5}
+    task = tuner.load({"problem": problem | keys, "algorithm": {"kind": kind}})
+    assert isinstance(task, ConstrainedTask)
+    return task
+
+
+def _rollout(task: ConstrainedTask, rounds: int) -> None:
+    sobol = torch.quasirandom.SobolEngine(len(task.space), scramble=True, seed=0)
+    settings = [
+        {
+            name: p.low * (p.high / p.low) ** u
+            for (name, p), u in zip(task.space.items(), point, strict=True)
+        }
+        for point in sobol.draw(SETTINGS).tolist()
+    ]
+    algorithm = stack([task.algorithms.build(setting) for setting in settings])
+    stretch, start = task.source.tuning.until(rounds), task.start.expand(SETTINGS, SCENARIOS, -1)
+    predictor = task.predictors.build({})
+    rollout = simulate(
+        task.known, algorithm, predictor, stretch.signal, start, stretch.outside, keep=False
+    )
+    if rollout.tally.cost.isnan().any():
+        raise RuntimeError("A lane failed, so the timing would not be of the whole work.")
+
+
+def _our_round(task: ConstrainedTask, rounds: int) -> float:
+    return best_time(lambda: _rollout(task, rounds)) / (rounds * SETTINGS * SCENARIOS)
+
+
+def _cvxpy_round(task: ConstrainedTask, solver: str) -> float:
+    import cvxpy as cp
+
+    A, b = task.known.constraints.A.numpy(), task.known.constraints.b.numpy()
+    eta, gamma = task.defaults["algorithm.step"], task.defaults["algorithm.penalty"]
+    x, target = cp.Variable(A.shape[1], bounds=[-1, 1]), cp.Parameter(A.shape[1])
+    weights = cp.Parameter(len(b), nonneg=True)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - target) / 2 + weights @ cp.pos(A @ x - b)))
+
+    def prox(z: np.ndarray, gradient: np.ndarray, queue: np.ndarray) -> np.ndarray:
+        target.value, weights.value = z - eta * gradient, eta * gamma * (queue + arrivals(z))
+        problem.solve(solver, warm_start=True)
+        return np.asarray(x.value)
+
+    def arrivals(action: np.ndarray) -> np.ndarray:
+        return np.asarray(gamma * np.maximum(A @ action - b, 0))
+
+    stretch, hinted = task.source.tuning.until(PEER_ROUNDS), task.algorithms.build({}).hinted
+    assert stretch.hints is not None
+    z, queue = np.zeros(A.shape[1]), np.zeros(len(b))
+    prox(z, z, queue)
+    began = time.perf_counter()
+    for cost, hint in zip(stretch.signal[0].numpy(), stretch.hints[0].numpy(), strict=True):
+        later = queue + arrivals(prox(z, hint, queue) if hinted else z)
+        z, queue = prox(z, cost, queue if hinted else later), later
+    return (time.perf_counter() - began) / PEER_ROUNDS
+
+
+def _memory_growth() -> float:
+    torch.set_num_threads(1)
+    task, peaks = _task("clipped-queue", rounds=20_000), []
+    for rounds in (2_000, 20_000):
+        _rollout(task, rounds)
+        peaks.append(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]))
+    return (peaks[1] - peaks[0]) / 1024
