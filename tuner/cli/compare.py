@@ -81,7 +81,8 @@ def _summary(comparison: Comparison) -> dict[str, Any]:
 def _text(comparison: Comparison) -> str:
     from tuner.compare import tables
 
-    shown = (tables.leaderboard(comparison), tables.growth(comparison), tables.changes(comparison))
+    along = tables.growth if comparison.exponents else tables.changes
+    shown = (tables.leaderboard(comparison), along(comparison))
     blocks = [
         f"{each.title}:\n{table([each.columns, *each.rows], each.names)}"
         for each in shown

@@ -54,7 +54,7 @@ class Comparison:
         return export.markdown(self.name, self.verdict, tables.every_table(self))
 
     def to_latex(self) -> str:
-        """A `table` environment for each table. They need booktabs and adjustbox."""
+        """A `table` environment for each table. They need booktabs and graphicx."""
         return export.latex(self.name, tables.every_table(self))
 
     def to_csv(self) -> str:

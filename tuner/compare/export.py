@@ -45,7 +45,7 @@ def markdown(name: str, verdict: Sequence[str], tables: Sequence[Table]) -> str:
 
 
 def latex(name: str, tables: Sequence[Table]) -> str:
-    return "% Needs \\usepackage{booktabs} and \\usepackage{adjustbox}.\n" + "\n".join(
+    return "% Needs \\usepackage{booktabs} and \\usepackage{graphicx}.\n" + "\n".join(
         "\n".join(_tabular(name, table)) + "\n" for table in tables
     )
 
@@ -112,11 +112,11 @@ def _tabular(name: str, table: Table) -> Iterator[str]:
     yield r"\begin{table}"
     yield r"\centering"
     yield rf"\caption{{{_typeset(f'{name}: {table.title}. {table.note}')}}}"
-    yield r"\begin{adjustbox}{max width=\linewidth}"
+    yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     yield rf"\begin{{tabular}}{{{layout}}}"
     yield from (r"\toprule", line(table.columns), r"\midrule")
     yield from (line(row, at in table.strong) for at, row in enumerate(table.rows))
-    yield from (r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table}")
+    yield from (r"\bottomrule", r"\end{tabular}}", r"\end{table}")
 
 
 def _plain(text: str) -> str:

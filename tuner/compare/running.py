@@ -137,12 +137,12 @@ class _Contest:
         return board
 
     def _tune(self, kind: str, task: OcoTask) -> _Tuned:
-        name = task.file.name
+        name, shared = task.file.name, self._field.file.name
         # Every study reads the same data, and its notes are worth hearing once.
         task.notes = [note for note in task.notes if note not in self._said]
         self._said.update(task.notes)
         try:
-            study = task.run(self._store, report=False, **self._options)
+            study = task.run(self._store, report=False, experiment=shared, **self._options)
             _ = study.best
         except StudyError as error:
             say(f"{name} is left unranked. {error}")
@@ -157,6 +157,7 @@ class _Contest:
             kind=kind,
             study=name,
             trials=sum(trial.state != "running" for trial in study.trials),
+            searched=list(study.best.params),
             tuned=_score(rows["tuned"]),
             default=_score(rows["default"]),
             theory=findings.figures.get("theory_exponents", {}),
@@ -191,7 +192,7 @@ def _budget(head: Head) -> int | None:
 
 
 def _gap(task: OcoTask, first: HeldOut, second: HeldOut) -> Gap:
-    return Gap.of(task.saving(first, second), second.loss)
+    return Gap.of(task.saving(first, second), first.loss)
 
 
 def _score(row: Row, behind: Gap | None = None) -> Score:

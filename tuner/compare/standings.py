@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tuner.findings import Chart, Interval, Record
+from pydantic import Field
 
-NEGLIGIBLE = 1e-3
-"""Tuning again with another seed moves a loss by about this share, which pairing cannot see."""
+from tuner.findings import Chart, Interval, Record, standing
 
 
 class Gap(Record):
     """A paired difference between two held-out losses, with its 95% interval.
 
     Attributes:
-        tie: Whether the interval holds zero, or lies wholly within what is negligible.
+        tie: Whether the interval holds zero, or the difference is negligible beside `loss`.
     """
 
     mean: float
@@ -25,8 +24,7 @@ class Gap(Record):
 
     @classmethod
     def of(cls, difference: Interval, loss: float) -> Gap:
-        small = max(abs(difference.low), abs(difference.high)) <= NEGLIGIBLE * abs(loss)
-        return cls(**difference.model_dump(), tie=difference.tie or small)
+        return cls(**difference.model_dump(), tie=standing(difference, loss) == "tied")
 
 
 class Score(Record):
@@ -37,9 +35,9 @@ class Score(Record):
         behind: Its loss less the leader's, paired. None for the leader.
     """
 
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = Field(default_factory=dict)
     loss: float | None = None
-    metrics: dict[str, float] = {}
+    metrics: dict[str, float] = Field(default_factory=dict)
     behind: Gap | None = None
     error: str | None = None
 
@@ -49,6 +47,7 @@ class Entry(Record):
 
     Attributes:
         study: The name of its study, which `trials` counts the finished trials of.
+        searched: The parameters of the tuned setting that the search chose.
         rank: From 1; those that tie share one. None if it failed.
         within_limits: Whether it kept the study's `limits` on the held-out data.
         saved: The default's loss less the tuned one's, paired.
@@ -59,13 +58,14 @@ class Entry(Record):
     kind: str
     study: str
     trials: int = 0
+    searched: list[str] = Field(default_factory=list)
     tuned: Score
     default: Score
     rank: int | None = None
     within_limits: bool = True
     saved: Gap | None = None
-    changes: dict[str, Gap] = {}
-    theory: dict[str, float] = {}
+    changes: dict[str, Gap] = Field(default_factory=dict)
+    theory: dict[str, float] = Field(default_factory=dict)
 
     @property
     def scores(self) -> dict[str, Score]:
@@ -85,8 +85,8 @@ class Board(Record):
     loss_label: str
     default_label: str
     entries: list[Entry]
-    references: dict[str, Score] = {}
-    charts: list[Chart] = []
+    references: dict[str, Score] = Field(default_factory=dict)
+    charts: list[Chart] = Field(default_factory=list)
 
     @property
     def leaders(self) -> list[Entry]:

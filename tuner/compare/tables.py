@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tuner.compare.standings import NEGLIGIBLE, Board, Entry, Score
+from tuner.compare.standings import Board, Entry, Score
 from tuner.compare.sweep import Point, short_key, value_text
 from tuner.findings import Interval, in_words, number
-from tuner.report.tables import METRIC_NAMES, Table, counted, interval_text
+from tuner.report.tables import METRIC_NAMES, TIES, Table, counted, interval_text
 
 if TYPE_CHECKING:
     from tuner.compare.comparison import Comparison
@@ -28,12 +28,14 @@ def leaderboard(comparison: Comparison) -> Table:
     metrics = [name for name in METRIC_NAMES if any(name in score.metrics for score in scores)]
     ranks = ["rank"] if len(comparison.kinds) > 1 else []
     rows: list[list[str]] = []
-    strong = set()
+    strong, continued = set(), set()
     for board in boards:
         lead = _values(board.point)
         for rank, kind, setting, score, result in _lines(board):
             if ranks and rank in ("1", "=1"):
                 strong.add(len(rows))
+            if not kind:
+                continued.add(len(rows))
             figures = [score.loss, *map(score.metrics.get, metrics)]
             names = [*lead, *([rank] if ranks else []), kind, setting]
             rows.append([*names, *map(number, figures), interval_text(score.behind), result])
@@ -47,10 +49,10 @@ def leaderboard(comparison: Comparison) -> Table:
         f"After {budget} each, on {data.pop() if len(data) == 1 else 'held-out data'}",
         [*names, *measures, ""],
         rows,
-        "The search never saw this data. Intervals are paired. One that includes zero, or stays "
-        f"within {NEGLIGIBLE:.1%} of the loss, is a tie.",
+        f"The search never saw this data. {TIES}",
         (*range(len(names)), len(names) + len(measures)),
         strong,
+        continued,
     )
 
 
@@ -122,8 +124,11 @@ def _lines(board: Board) -> Iterator[tuple[str, str, str, Score, str]]:
         shared = sum(other.rank == entry.rank for other in board.entries) > 1
         rank = "-" if entry.rank is None else f"{'=' if shared else ''}{entry.rank}"
         result = _result(entry.tuned) if entry.within_limits else "over the limits"
-        yield rank, entry.kind, "tuned", entry.tuned, result
-        yield "", "", board.default_label, entry.default, _result(entry.default)
+        if entry.tuned.params == entry.default.params and not entry.tuned.error:
+            yield rank, entry.kind, f"tuned = {board.default_label}", entry.tuned, result
+        else:
+            yield rank, entry.kind, "tuned", entry.tuned, result
+            yield "", "", board.default_label, entry.default, _result(entry.default)
     for label, score in board.references.items() if not board.point else ():
         yield "", label, "in hindsight", score, ""
 
@@ -137,9 +142,8 @@ def _result(score: Score) -> str:
 
 
 def _chosen(entry: Entry, by: str) -> str:
-    params = {name.removeprefix(f"{by}."): value for name, value in entry.tuned.params.items()}
-    del params["kind"]
-    return in_words(params)
+    chosen = {name.removeprefix(f"{by}."): entry.tuned.params[name] for name in entry.searched}
+    return in_words(chosen) or "nothing to search"
 
 
 def _values(point: Point) -> list[str]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from tuner.compare.growth import GROWING
 from tuner.compare.standings import Board, Entry, Gap
 from tuner.compare.sweep import point_text, short_key, value_text, without
 from tuner.findings import number
@@ -20,7 +22,7 @@ def sentences(comparison: Comparison) -> list[str]:
     """The main sentence, and then whatever qualifies it."""
     boards = comparison.boards
     if len(boards) == 1:
-        said = [_winner(boards[0]), *_tuning(boards[0])]
+        said = [*_winner(boards[0]), *_tuning(boards[0])]
     elif len(comparison.kinds) > 1:
         said = list(_winners(boards))
     else:
@@ -30,23 +32,19 @@ def sentences(comparison: Comparison) -> list[str]:
     return [*said, *_cautions(comparison)]
 
 
-def _winner(board: Board) -> str:
-    leaders, label = board.leaders, board.loss_label
-    first, loss = leaders[0], number(leaders[0].tuned.loss)
+def _winner(board: Board) -> Iterator[str]:
+    leaders = board.leaders
+    first, others = leaders[0], [entry for entry in board.entries if entry.tuned.behind]
+    result = f"a held-out {board.loss_label} of {number(first.tuned.loss)}"
     if len(leaders) > 1:
-        kinds = _listed([entry.kind for entry in leaders])
-        return f"{kinds} tie for first place, with a held-out {label} of about {loss}."
-    others = [entry for entry in board.entries[1:] if entry.tuned.behind]
-    if not others:
-        return f"Tuned, {first.kind} has a held-out {label} of {loss}."
-    if first.within_limits and not others[0].within_limits:
-        return f"{first.kind} wins: it alone kept the limits, with a held-out {label} of {loss}."
-    second = min(others, key=lambda entry: (not entry.within_limits, entry.tuned.loss))
-    assert second.tuned.behind is not None
-    return (
-        f"{first.kind} wins, with a held-out {label} of {loss}. {second.kind} is next, "
-        f"higher by {_sized(second.tuned.behind)}."
-    )
+        yield f"{_leading([entry.kind for entry in leaders])}; the lowest has {result}."
+    elif not others:
+        yield f"Tuned, {first.kind} has {result}."
+    else:
+        yield f"{first.kind} wins, with {result}."
+        second = others[0]
+        if second.tuned.behind and second.within_limits == first.within_limits:
+            yield f"Next is {second.kind}, higher by {_sized(second.tuned.behind)}."
 
 
 def _tuning(board: Board) -> Iterator[str]:
@@ -82,13 +80,22 @@ def _leading(kinds: Sequence[str]) -> str:
 
 
 def _growth(comparison: Comparison) -> Iterator[str]:
-    fitted = defaultdict(list)
-    for exponent in comparison.exponents:
-        if exponent.setting == "tuned" and exponent.fitted:
-            where = f" at {point_text(exponent.point)}" if exponent.point else ""
-            fitted[exponent.metric].append(f"T^{exponent.fitted.mean:.2f}{where}")
-    for metric, powers in fitted.items():
-        yield f"Tuned at each horizon T, {metric} grows as {_listed(powers)}."
+    fitted = [(e, e.fitted) for e in comparison.exponents if e.setting == "tuned" and e.fitted]
+    rates = []
+    for metric in GROWING:
+        if powers := sorted(fit.mean for exponent, fit in fitted if exponent.metric == metric):
+            ends = dict.fromkeys(f"T^{power:z.2f}" for power in (powers[0], powers[-1]))
+            rates.append(f"{metric} goes as {' to '.join(ends)}")
+    if rates:
+        yield f"Over the horizon T, {_listed(rates)}."
+    promised = [(e, fit.low - e.theory) for e, fit in fitted if e.theory is not None]
+    # An exponent is shown to two decimals, and a smaller excess would look like none.
+    above = [exponent for exponent, excess in promised if excess > 0.005]
+    if above:
+        where = [f"{e.metric} ({point_text(e.point)})" if e.point else e.metric for e in above]
+        yield f"Over these horizons, growth is faster than the theory's bound for {_listed(where)}."
+    elif any(math.isfinite(excess) for _, excess in promised):
+        yield "No exponent is measurably above the theory's bound."
 
 
 def _changes(comparison: Comparison) -> Iterator[str]:

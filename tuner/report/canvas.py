@@ -119,10 +119,12 @@ def finish(
     figure = axes.get_figure(root=True)
     assert figure is not None
     width = figure.get_figwidth()
-    x_label, y_label = wrapped(labels[0], width - 2), wrapped(labels[1], height + 0.3)
+    height = max(height, min(text_width(labels[1]), 2))
+    y_label = wrapped(labels[1], height + 0.3)
+    left = tick_room(axes) + LINE * _lines(y_label) + 0.15
+    x_label = wrapped(labels[0], width - left)
     axes.set_xlabel(x_label)
     axes.set_ylabel(y_label)
-    left = tick_room(axes) + LINE * _lines(y_label) + 0.15
     bottom = 0.34 + LINE * _lines(x_label)
     total = head(figure, title, [axes], bottom + height)
     axes.set_position((left / width, bottom / total, 1 - (left + 0.25) / width, height / total))

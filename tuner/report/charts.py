@@ -33,6 +33,12 @@ MAX_MARKED_POINTS = 30
 DIVERGED = 100
 """A series that reaches this many times as far as any other is left to run off the scale."""
 
+APART = 15
+"""Positive series whose medians differ by this factor get a logarithmic axis."""
+
+ROUNDING = 1e-9
+"""A series that stays under this is as good as zero, and is no yardstick for the others."""
+
 _DASHES = ("--", ":", "-.")
 
 
@@ -63,14 +69,15 @@ def shared_scale(series: Sequence[np.ndarray], log: bool = False) -> tuple[Scale
     """One scale for several series, and whether each is on it."""
     known = [values[np.isfinite(values)] for values in series]
     reach = np.array([np.abs(values).max(initial=0) for values in known])
-    ladder = np.sort(reach[reach > 0])
+    ladder = np.sort(reach[reach > ROUNDING])
     # At least half of the series stay, so one that is nearly zero cannot push the others off.
-    middle = (len(ladder) - 1) // 2
+    middle = max(len(ladder) - 1, 0) // 2
     factor = DIVERGED if len(ladder) > 2 else DIVERGED**2
     jumps = np.flatnonzero(ladder[middle + 1 :] > factor * ladder[middle:-1])
     shown = reach <= (ladder[middle + jumps[0]] if jumps.size else np.inf)
     kept = [values for values, on in zip(known, shown, strict=True) if on and values.size]
-    apart = log or Scale.around([np.median(values) for values in kept]).log
+    medians = [np.median(values) for values in kept] or [0]
+    apart = log or max(medians) > APART * min(medians)
     everything = np.concatenate([np.empty(0), *kept])
     return Scale.around(everything, log=apart and bool((everything > 0).all())), shown.tolist()
 
@@ -78,7 +85,7 @@ def shared_scale(series: Sequence[np.ndarray], log: bool = False) -> tuple[Scale
 def _lines(chart: Chart, values: list[np.ndarray], colours: list[str], log_y: bool) -> Picture:
     places = [_places(series.x) for series in chart.series]
     dated = any(x.dtype == object for x in places)
-    detailed = not chart.stepped and max(map(len, values), default=0) > 150
+    detailed = not (chart.stepped or chart.log_x) and max(map(len, values), default=0) > 100
     axes = new_axes(FULL if dated or detailed else HALF)
     scale, shown = shared_scale(values, log_y)
     for at, (series, x, y) in enumerate(zip(chart.series, places, values, strict=True)):
@@ -88,6 +95,7 @@ def _lines(chart: Chart, values: list[np.ndarray], colours: list[str], log_y: bo
             color=colours[at],
             marker="o" if len(y) <= MAX_MARKED_POINTS else "",
             markersize=3.5,
+            zorder=3 - at / len(values),
             linewidth=1.1 if detailed else 1.6,
             **listed(series.label + ("" if shown[at] else " (off the scale)")),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ from tuner.report.canvas import (
     listed,
     scatter,
     shortened,
+    text_width,
     tick_room,
     wrapped,
 )
@@ -139,11 +141,15 @@ def _along(axes: Axes, parameter: Parameter, name: str, width: float) -> float:
     elif isinstance(parameter, Choice):
         codes = range(0, parameter.size, math.ceil(parameter.size / MAX_OPTIONS_NAMED))
         labels = [shortened(number(parameter.labels[code]), 20) for code in codes]
-        longest = LETTER * max(map(len, labels))
-        crowded = longest + 0.08 > width / len(labels)
-        axes.set_xticks(codes, labels, rotation=90 if crowded else 0)
+        letters = max(int((width / len(labels) - 0.06) / LETTER), 1)
+        folded = [textwrap.wrap(label, letters, break_long_words=False) for label in labels]
+        if all(len(line) <= letters for lines in folded for line in lines):
+            axes.set_xticks(codes, list(map("\n".join, folded)))
+            foot += LINE * (max(map(len, folded)) - 1)
+        else:
+            axes.set_xticks(codes, labels, rotation=90)
+            foot += max(map(text_width, labels)) - 0.1
         axes.set_xlim(-0.5, parameter.size - 0.5)
-        foot += longest - 0.1 if crowded else 0
     return foot
 
 

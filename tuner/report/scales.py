@@ -86,8 +86,12 @@ class Scale:
         (axes.set_xlim if horizontal else axes.set_ylim)(low, high)
         places = _log_ticks(low, high, ticks) if self.log else []
         if len(places) < 2:
-            even = MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=2 - whole)
+            even = MaxNLocator(ticks + 1, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=2 - whole)
             places = [place for place in even.tick_values(low, high) if low <= place <= high]
+            # Long labels need more room along the x axis.
+            places = places[
+                :: 1 + (horizontal and max(map(len, tick_labels(places)), default=0) > 7)
+            ]
         axis.set_major_locator(FixedLocator([p for p in places if not whole or p == round(p)]))
         axis.set_major_formatter(Plain())
 

@@ -34,7 +34,9 @@ def findings_of(study: Results) -> Findings | None:
 def value_label(study: Results) -> str:
     """What a trial's value measures."""
     findings = findings_of(study)
-    usual = findings.loss_label if findings else "loss" if study.goal.sign > 0 else "value"
+    usual = "loss" if study.goal.sign > 0 else "value"
+    if findings:
+        usual = findings.goal_label or findings.loss_label
     return next(iter(study.goal.objectives), usual)
 
 
@@ -52,10 +54,10 @@ def search_pictures(study: Results) -> list[Picture]:
         shares = beliefs.importances if beliefs else {}
         if len(names) > 1 and shares:
             pictures.append(_importances({n: share for n, share in shares.items() if n in names}))
-        # Parameters of the winner come first, and among them those that matter most.
-        names.sort(key=lambda name: (name not in study.best.params, -shares.get(name, 0)))
-        if names and len(values) > 1:
-            pictures.append(parameters.surrogate(study, names, beliefs, scale, label))
+        names.sort(key=lambda name: -shares.get(name, 0))
+        modelled = [name for name in names if not beliefs or name in beliefs.slices]
+        if modelled and len(values) > 1:
+            pictures.append(parameters.surrogate(study, modelled, beliefs, scale, label))
     if names and any(trial.state == "failed" for trial in study.trials):
         pictures.append(parameters.failures(study, names))
     return pictures

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from tuner.findings import Findings, Row, in_words, number
+from tuner.findings import Findings, Row, in_words, number, standing
 from tuner.report.canvas import shortened
 from tuner.report.parameters import searched
-from tuner.report.tables import METRIC_NAMES, Table, interval_text
+from tuner.report.tables import METRIC_NAMES, TIES, Table, interval_text
 from tuner.space import Choice
 from tuner.space.parameters import Parameter, Range
 from tuner.trial import Trial
@@ -63,7 +63,7 @@ def held_out_table(findings: Findings) -> Table:
         f"On {findings.judged_on}, which the search never saw",
         [*columns, "above tuned (95% interval)", ""],
         rows,
-        "Intervals are paired. One that includes zero is a tie.",
+        TIES,
         words=(0, len(columns) + 1),
         strong={0},
     )
@@ -109,16 +109,22 @@ def _trials(study: Results, title: str, trials: list[Trial], label: str) -> Tabl
     used = [name for name in searched(study.space) if any(name in t.params for t in trials)]
     names = used[:MAX_COLUMNS]
     rows = []
-    for trial in trials:
+    for trial, value in zip(trials, _told_apart([trial.value for trial in trials]), strict=True):
         params = study.space.to_json(trial.params)
-        measured = [trial.value, *(goal.measured(trial, name) for name in metrics)]
+        measured = [goal.measured(trial, name) for name in metrics]
         cells = [_cell(params[name]) if name in params else "" for name in names]
-        rows.append([str(trial.number), *map(number, measured), *cells])
+        rows.append([str(trial.number), value, *map(number, measured), *cells])
     note = "On the tuning data."
     if len(used) > len(names):
         note += f" {len(used) - len(names):,} more parameters are not shown."
     chosen = {at for at, trial in enumerate(trials) if trial.number == study.best.number}
     return Table(title, ["trial", label, *metrics, *names], rows, note, (), chosen)
+
+
+def _told_apart(values: list[Any]) -> list[str]:
+    """The best trials are close, so they get more digits if most would read alike."""
+    texts = list(map(number, values))
+    return texts if 2 * len(set(texts)) > len(set(values)) else [f"{v:,.8g}" for v in values]
 
 
 def _cell(value: Any) -> str:
@@ -141,9 +147,9 @@ def _range(parameter: Parameter | None, value: Any) -> str:
 def _standing(row: Row) -> str:
     if row.error:
         return shortened(row.error, 200)
-    if row.saving is None or not row.params:
+    if row.saving is None or row.loss is None or not row.params:
         return ""
-    return "tie" if row.saving.tie else "worse" if row.saving.mean > 0 else "better"
+    return {"ahead": "worse", "tied": "tie", "behind": "better"}[standing(row.saving, row.loss)]
 
 
 def _flattened(results: Mapping[str, Any], prefix: str) -> Iterator[list[str]]:

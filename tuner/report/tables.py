@@ -5,13 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tuner.findings import number
+from tuner.findings import NEGLIGIBLE, number
 
 METRIC_NAMES = {
     "regret": "regret",
     "competitive_ratio": "competitive ratio",
     "violation": "violation",
 }
+TIES = (
+    "Intervals are paired. It is a tie if the interval includes zero, or the difference is under "
+    f"{NEGLIGIBLE:.1%}."
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Table:
     Attributes:
         words: The columns that hold words, and are set flush left. The rest hold numbers.
         strong: The rows to stress.
+        continued: The rows that belong with the one above.
     """
 
     title: str
@@ -29,6 +34,7 @@ class Table:
     note: str = ""
     words: tuple[int, ...] = (0,)
     strong: set[int] = field(default_factory=set)
+    continued: set[int] = field(default_factory=set)
 
     @property
     def names(self) -> int:

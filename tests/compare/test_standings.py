@@ -1,0 +1,50 @@
+import math
+
+import numpy as np
+import pytest
+
+from tuner.compare.growth import exponents, slope
+from tuner.compare.standings import Board, Entry, Gap, Score, ranked
+
+
+def entry(kind, loss, metrics=None, **fields):
+    score = Score(loss=loss, metrics=metrics or {})
+    return Entry(kind=kind, study=kind, tuned=score, default=score, **fields)
+
+
+def within_one(first, second):
+    mean = first.tuned.loss - second.tuned.loss
+    return Gap(mean=mean, low=mean - 1, high=mean + 1, tie=abs(mean) <= 1)
+
+
+def test_ties_share_a_rank_without_chaining_and_broken_limits_come_after():
+    losses = {"d": 2.4, "x": None, "b": 0.8, "a": 0, "c": 1.6, "e": 9}
+    entries = [entry(kind, loss) for kind, loss in losses.items()]
+    entries.append(entry("cheat", -0.5, within_limits=False))
+    order = [(each.kind, each.rank) for each in ranked(entries, within_one)]
+    assert order == [("a", 1), ("b", 1), ("c", 3), ("d", 3), ("e", 5), ("cheat", 6), ("x", None)]
+
+
+def test_the_exponents_interval_covers_the_truth_19_times_in_20():
+    rng, horizons = np.random.default_rng(0), np.array([100, 300, 1000, 3000])
+    fits = [slope(horizons, 3 * horizons**0.5 * rng.lognormal(0, 0.1, 4)) for _ in range(2000)]
+    # The share has a standard error of 0.005.
+    assert np.mean([fit.low < 0.5 < fit.high for fit in fits]) == pytest.approx(0.95, abs=0.015)
+
+
+def test_two_horizons_give_a_slope_but_no_interval():
+    fit = slope([100, 400], [10, 20])
+    assert (fit.mean, fit.low, fit.high) == (pytest.approx(0.5), -math.inf, math.inf)
+
+
+def test_no_exponent_is_fitted_to_what_has_no_logarithm():
+    labels = dict.fromkeys(("judged_on", "loss_label", "default_label"), "")
+    boards = [
+        Board(point={"rounds": t}, entries=[entry("a", 0, {"regret": r, "violation": 0})], **labels)
+        for t, r in [(10, -1), (20, 2), (40, 4)]
+    ]
+    found = {(e.metric, e.fitted, e.reason) for e in exponents(boards, "rounds", ["a"])}
+    assert found == {
+        ("regret", None, "not always above zero"),
+        ("violation", None, "never above zero"),
+    }
