@@ -98,7 +98,7 @@ def fit_trace(signal: Tensor, season: int | None = None) -> Fitted:
         powers = torch.arange(1, order + 1, dtype=weights.dtype, device=weights.device)
         response = responses.from_tail(_tail(weights / max(radius, 1.0) ** powers.view(-1, 1, 1)))
     shape, figures, notes = diagnostics.examine(shocks)
-    found = {**figures, "season": season, "order": order}
+    found: dict[str, Any] = {**figures, "season": season, "order": order}
     if n == 1:
         found["ar"] = weights.flatten().tolist()
     return Fitted(NoiseModel(response, covariance, shape), base, found, tuple(notes))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from oco_core.hyper import build, stack
-from oco_core.predictors.accuracy import mean_squared_errors
+from oco_core.predictors.accuracy import forecast_errors
 from oco_core.predictors.base import Predictor
 from oco_core.predictors.outside import Outside
 from oco_core.predictors.seasons import find_seasons
@@ -17,7 +17,6 @@ from oco_core.predictors.seasons import find_seasons
 # Cross-validation reads the latest rounds of the first few coordinates: enough to rank a coarse
 # grid, and a cost that does not grow with the trace.
 VALIDATION_VALUES = 4096
-VALIDATION_SEASONS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,22 +71,27 @@ class History:
         return self._validated[key]
 
     def _best(self, candidates: list[Predictor]) -> int:
-        needs_outside = candidates[0].outside != "none"
-        if self.observed is None or self.rounds < 8 or (needs_outside and self.outside is None):
+        if self.observed is None or self.rounds < 8:
             return 0
-        rounds = min(self.rounds, max(VALIDATION_VALUES, VALIDATION_SEASONS * self.season))
+        if candidates[0].outside == "supplied" and self.outside is None:
+            return 0
+        predictor = stack(candidates, self.observed.device)
+        rounds = min(self.rounds, max(VALIDATION_VALUES, 4 * predictor.warm_up))
         first, channels = self.rounds - rounds, max(1, VALIDATION_VALUES // rounds)
-        signal = self.observed[..., first:, :].mT.reshape(-1, rounds)[:channels].T
-        given = None
-        if needs_outside and self.outside is not None:
-            given = self.outside(first, self.rounds, self.leads).transpose(-1, -3)
-            given = given.reshape(-1, self.leads, rounds)[:channels].transpose(-1, -3)
-        predictor = stack(candidates, signal.device)
+
+        def some(values: Tensor, kept: int) -> Tensor:
+            """The first few channels, of any scenario, as the coordinates of one signal."""
+            return values.movedim(-1, -1 - kept).flatten(0, -1 - kept)[:channels].movedim(0, -1)
+
+        def supplied(start: int, stop: int, leads: int) -> Tensor:
+            assert self.outside is not None
+            return some(self.outside(first + start, first + stop, leads), kept=2)
+
+        signal = some(self.observed[..., first:, :], kept=1)
         start = signal[: rounds // 4].nanmean(0).nan_to_num().expand(len(candidates), -1)
-        forecasts, _ = predictor.run(predictor.init(start), signal, self.leads, given)
+        errors = forecast_errors(predictor, signal, start, self.leads, supplied)
         # The earliest forecasts rest on little data, and would ask for too much caution.
         skipped = min(max(rounds // 3, predictor.warm_up), rounds // 2)
-        errors = mean_squared_errors(forecasts[:, skipped:], signal[skipped:]).nanmean(-1)
-        errors = errors.nan_to_num(nan=torch.inf)
+        scores = errors[:, skipped:].nanmean(-1).nan_to_num(nan=torch.inf)
         # Ties go to the first point, so that rounding, and with it the data's units, cannot choose.
-        return int((errors <= errors.min() * (1 + 1e-6)).int().argmax())
+        return int((scores <= scores.min() * (1 + 1e-6)).int().argmax())

@@ -40,13 +40,14 @@ class HoltWinters(Vectorised):
     With e the error of level + trend + cycle[phase], and k the observations so far at this phase:
 
         level += trend + a e             a = level_rate
-        trend += b e                     b = trend_rate * min(a, 2 sin^2(pi / 2m))
+        trend += b e                     b = trend_rate * min(a, sin(pi / 2m))^2
         cycle[phase] += c e              c = (1 - a) * max(season_rate, 1 / (k + 1))
         forecast(j) = level + (j + 1) trend + cycle[phase + j] + persistence^(j + 1) (1 - a) e
 
-    A trend that is learnt faster than the season turns makes the filter unstable; the cap on b
-    rules that out for all rates in [0, 1]. After a gap, b is shared among the rounds missed. The
-    first observation at a phase sets its seasonal term; until then that phase gets the last value.
+    A trend that is learnt faster than the level, or than the season turns, makes the filter ring
+    or explode; the cap on b rules that out for all rates in [0, 1]. After a gap, b is shared among
+    the rounds missed. The first observation at a phase sets its seasonal term; until then that
+    phase gets the last value.
     """
 
     kind: ClassVar[str] = "holt-winters"
@@ -59,9 +60,9 @@ class HoltWinters(Vectorised):
         doc="the share of an error that moves the level",
     )
     trend_rate: float = hyper(
-        0.01,
+        0.05,
         valid=UNIT,
-        search=Log(1e-4, 1.0),
+        search=Log(1e-3, 1.0),
         doc="how fast the trend is learnt, as a share of the fastest stable rate",
     )
     season_rate: float = season_rate_key()
@@ -79,7 +80,9 @@ class HoltWinters(Vectorised):
 
     def forecast(self, state: Components, leads: int, outside: Tensor | None = None) -> Tensor:
         return self._extrapolate(
-            state._replace(cycle=state.cycle.mT, visits=state.visits.mT), leads
+            state._replace(cycle=state.cycle.mT, visits=state.visits.mT),
+            leads,
+            state.last.shape[-1],
         )
 
     def update(
@@ -127,13 +130,16 @@ class HoltWinters(Vectorised):
         after = Components(
             *(track[..., -1] for track in tracks), *(track[..., rounds:] for track in seasonal)
         )
-        return self._extrapolate(before, leads, settled=bool(state.visits.all())), after
+        # Past the last round that has an unvisited phase ahead of it, no forecast needs replacing.
+        unvisited = (visits == 0).flatten(0, -2).any(0).nonzero()
+        unsettled = int(unvisited[-1]) + 1 if len(unvisited) else 0
+        return self._extrapolate(before, leads, unsettled), after
 
     @cached_property
-    def _trend_gain(self) -> float:
-        cap = 2 * math.sin(math.pi / (2 * self.season)) ** 2
-        rate = self.level_rate
-        return self.trend_rate * (rate - (rate > cap) * (rate - cap))  # min, also lane by lane
+    def _trend_gain(self) -> float | Tensor:
+        cap, rate = math.sin(math.pi / (2 * self.season)), self.level_rate
+        slower = rate.clamp(max=cap) if isinstance(rate, Tensor) else min(rate, cap)
+        return self.trend_rate * slower**2
 
     def _gains(self, seen: Tensor, visits: Tensor, idle: Tensor) -> tuple[Gains, Tensor]:
         """The gains of a round, and the share of its error that is left to persist."""
@@ -145,14 +151,18 @@ class HoltWinters(Vectorised):
             share = share.clamp(min=lanewise(self.season_rate, visits))
         return Gains(level, trend, (seen - level) * share), revisited - level
 
-    def _extrapolate(self, parts: Components, leads: int, settled: bool = False) -> Tensor:
-        """Forecasts (..., leads, k) from parts (..., k) whose cycle and visits are (..., m, k)."""
+    def _extrapolate(self, parts: Components, leads: int, unsettled: int) -> Tensor:
+        """Forecasts (..., leads, k) from parts (..., k) whose cycle and visits are (..., m, k).
+
+        Only the first `unsettled` of the k may have a phase that is still unvisited.
+        """
         forecasts = fading(parts.leftover, self.persistence, leads)
         forecasts.addcmul_(parts.trend.unsqueeze(-2), steps_ahead(leads, forecasts))
         forecasts.add_(by_lead(parts.cycle, leads)).add_(parts.level.unsqueeze(-2))
-        if settled:
-            return forecasts
-        return torch.where(by_lead(parts.visits, leads) > 0, forecasts, parts.last.unsqueeze(-2))
+        early = forecasts[..., :unsettled]
+        visited = by_lead(parts.visits[..., :unsettled], leads).bool()
+        torch.where(visited, early, parts.last[..., None, :unsettled], out=early)
+        return forecasts
 
 
 def _cumulative(values: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ Array = NDArray[np.float64]
 Clip = Callable[[Array], Array]
 
 MOST_VALUES = 2**19  # Only this many of the latest values are read: a year of minutes.
+MOST_CHANNELS = 32
 MOST_SEASONS = 3
 FEWEST_CYCLES = 2.5
 HARMONICS = 24
@@ -102,7 +103,7 @@ def _level(series: Array, clip: Clip) -> Array:
     series = series[:, -MOST_VALUES:]
     series = series[np.isfinite(series).sum(1) >= 10]
     channels = []
-    for values in series[: MOST_VALUES // series.shape[1]]:
+    for values in series[: min(MOST_CHANNELS, MOST_VALUES // series.shape[1])]:
         seen = np.flatnonzero(np.isfinite(values))
         known = clip(values[seen] - np.median(values[seen])) / (np.abs(values[seen]).max() or 1.0)
         known -= np.polynomial.Polynomial.fit(seen, known, 1)(seen)

@@ -17,7 +17,7 @@ from torch import Tensor
 from oco_core.predictors.scans import running_sum
 
 # A block's matrices hold about this many numbers: they stay in cache, yet outweigh call overhead.
-BLOCK_AREA = 160**2
+BLOCK_AREA = 192**2
 SHORTEST_BLOCK = 6
 
 

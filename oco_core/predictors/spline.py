@@ -12,7 +12,7 @@ from oco_core.hyper import POSITIVE, UNIT, Linear, Log, hyper, lanewise
 from oco_core.predictors.base import Vectorised, fading, least, steps_ahead
 from oco_core.predictors.filling import Filler
 from oco_core.predictors.history import History
-from oco_core.predictors.keys import season_key, season_rate_key
+from oco_core.predictors.keys import persistence_key, season_key, season_rate_key
 from oco_core.predictors.scans import linear_scan, prepend, push
 from oco_core.predictors.smoothing import Gains, filter_errors, levels_and_trends
 
@@ -30,6 +30,7 @@ class Splines(NamedTuple):
 
     level: Tensor  # (..., n) the trend's spline at the latest round
     slope: Tensor  # (..., n) and its slope there
+    residual: Tensor  # (..., n) the latest value less the two splines
     recent: Tensor  # (..., n, m) the latest values, gaps filled
     profile: Profile
     filler: Filler
@@ -40,9 +41,10 @@ def _validated(history: History, season: int) -> dict[str, float]:
     return history.validated(
         Spline,
         season=season,
-        trend_penalty=(1e4, 0.1, 30.0, 1e7),
-        profile_penalty=(0.01, (season / 24) ** 4) if season > 12 else (0.01,),
+        trend_penalty=(1e4, 1.0, 1e7),
+        profile_penalty=(0.01, (season / 16) ** 4) if season > 12 else (0.01,),
         damping=(0.0, 0.9),
+        persistence=(0.0, 0.6, 0.9),
     )
 
 
@@ -56,6 +58,7 @@ class Spline(Vectorised):
     and is continued from its end:
 
         forecast(j) = s + s' (damping + ... + damping^(j + 1)) + profile[phase + j]
+                      + persistence^(j + 1) (the latest residual)
     """
 
     kind: ClassVar[str] = "spline"
@@ -79,6 +82,9 @@ class Spline(Vectorised):
         search=Linear(0.0, 1.0),
         doc="the share of the trend's slope that lasts from one lead to the next",
     )
+    persistence: float = persistence_key(
+        lambda history, season: _validated(history, season)["persistence"]
+    )
     season_rate: float = season_rate_key()
 
     @property
@@ -89,12 +95,13 @@ class Spline(Vectorised):
     def init(self, start: Tensor) -> Splines:
         zero, zeros = torch.zeros_like(start), start.new_zeros(*start.shape, self.season)
         profile = Profile(zeros, zeros, zero)
-        return Splines(zero, zero, zeros, profile, Filler.begin(start, self.season), 0)
+        return Splines(zero, zero, zero, zeros, profile, Filler.begin(start, self.season), 0)
 
     def forecast(self, state: Splines, leads: int, outside: Tensor | None = None) -> Tensor:
         phases = torch.arange(state.rounds, state.rounds + leads, device=state.level.device)
         seasonal = state.profile.smooth.index_select(-1, phases % self.season).mT
-        return self._continue(state.level + state.filler.origin, state.slope, leads) + seasonal
+        level = state.level + state.filler.origin
+        return self._continue(level, state.slope, state.residual, leads) + seasonal
 
     def update(self, state: Splines, observed: Tensor, outside: Tensor | None = None) -> Splines:
         value, filler = state.filler.step(observed)
@@ -105,7 +112,7 @@ class Spline(Vectorised):
         if self.season > 1 and rounds % self.season == 0:
             _, profile = self._absorb(profile, recent.unsqueeze(-2), state.rounds // self.season)
         level, slope = expected + level_gain * error, state.slope + slope_gain * error
-        return Splines(level, slope, recent, profile, filler, rounds)
+        return Splines(level, slope, (1 - level_gain) * error, recent, profile, filler, rounds)
 
     def sweep(
         self, state: Splines, series: Tensor, leads: int, outside: Tensor | None
@@ -122,22 +129,20 @@ class Spline(Vectorised):
         seasonal = seasonal[..., phase : phase + count]
 
         zero = torch.zeros_like(filled)
-        gains = Gains(*(zero + gain for gain in self._gains(filled)), season=zero)
+        level_gain, slope_gain = self._gains(filled)
+        gains = Gains(zero + level_gain, zero + slope_gain, zero)
         adjusted = filled - seasonal[..., 0, :]
         errors = filter_errors(state.level, state.slope, zero[..., :1], adjusted, gains)
         level, slope = levels_and_trends(state.level, state.slope, errors, gains)
-        forecasts = self._continue(level[..., :-1] + guesses.origin, slope[..., :-1], leads)
-        return forecasts + seasonal, Splines(
-            level[..., -1],
-            slope[..., -1],
-            values[..., count:],
-            profile,
-            filler,
-            state.rounds + count,
-        )
+        residual = prepend(state.residual, (1 - gains.level) * errors)
+        before = level[..., :-1] + guesses.origin, slope[..., :-1], residual[..., :-1]
+        ends = level[..., -1], slope[..., -1], residual[..., -1]
+        after = Splines(*ends, values[..., count:], profile, filler, state.rounds + count)
+        return self._continue(*before, leads) + seasonal, after
 
-    def _continue(self, level: Tensor, slope: Tensor, leads: int) -> Tensor:
-        return fading(slope, self.damping, leads).cumsum(-2) + level.unsqueeze(-2)
+    def _continue(self, level: Tensor, slope: Tensor, residual: Tensor, leads: int) -> Tensor:
+        rise = fading(slope, self.damping, leads).cumsum(-2)
+        return rise.add_(fading(residual, self.persistence, leads)).add_(level.unsqueeze(-2))
 
     def _gains(self, like: Tensor) -> tuple[Tensor | float, Tensor | float]:
         level, slope = self._end_gains

@@ -19,7 +19,7 @@ SETTINGS = {
     "least-squares": {"season": 12, "lags": 3},
     "ridge": {"season": 36, "lags": 3, "short_season": 12},
     "seasonal-naive": {"season": 12},
-    "spline": {"season": 12, "damping": 0.8, "trend_penalty": 50.0},
+    "spline": {"season": 12, "damping": 0.8, "persistence": 0.5, "trend_penalty": 50.0},
 }
 CAUSAL = [kind for kind in PREDICTORS if kind != "perfect"]
 

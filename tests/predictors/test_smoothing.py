@@ -78,7 +78,9 @@ def test_holt_winters_is_that_of_statsmodels_once_it_has_started(season):
         initial_seasonal=state.cycle[0].numpy(),
     ).fit(
         smoothing_level=level_rate,
-        smoothing_trend=trend_rate * min(1, 2 * math.sin(math.pi / 2 / season) ** 2 / level_rate),
+        smoothing_trend=trend_rate
+        * min(level_rate, math.sin(math.pi / 2 / season)) ** 2
+        / level_rate,
         smoothing_seasonal=(1 - level_rate) * season_rate,
         optimized=False,
     )
@@ -111,7 +113,7 @@ def test_what_the_level_leaves_of_an_error_fades_by_lead_and_through_gaps():
 def test_holt_winters_is_stable_at_all_rates_even_with_most_rounds_missing(season, missing):
     rng = np.random.default_rng(0)
     series = np.where(rng.random(12_000) < missing, NAN, rng.uniform(-1, 1, 12_000))
-    for level_rate in (1e-3, 0.05, 0.6, 1.0):
+    for level_rate in (1e-3, 0.1, 0.25, 0.6, 1.0):
         rates = {"level_rate": level_rate, "trend_rate": 1.0, "season_rate": 1.0}
         forecasts = forecasts_of(make("holt-winters", season=season, **rates), series)
         # The fastest trend is a few units a round, and runs on through gaps of up to 50 rounds.
