@@ -1,7 +1,7 @@
 """What a report costs.
 
-A usual report is that of the quick start. It is rebuilt in a fresh process that has already run
-a study, so importing Matplotlib counts, as it does at the end of `tuner run`. The yardstick is a
+A usual report is that of the quick start. It is written by a fresh process that has just run
+the study, so importing Matplotlib counts, as it does at the end of `tuner run`. The yardstick is a
 fresh process that imports PyTorch, BoTorch, MLflow, pandas and Matplotlib. Both are CPU time.
 The large report has 2,000 trials of twelve parameters, a tenth of them failed, and six charts of
 four curves over a million rounds.

@@ -82,7 +82,7 @@ def test_a_notebook_gets_an_element_and_not_a_document():
 def test_an_unusable_path_is_refused(tmp_path):
     with pytest.raises(tuner.InputError, match="Give a path"):
         write_report(study_of([]))
-    with pytest.raises(tuner.InputError, match="is a folder"):
+    with pytest.raises(tuner.InputError, match="cannot be written"):
         write_report(study_of([]), tmp_path)
 
 

@@ -6,6 +6,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from tuner.cli.output import Output
+from tuner.errors import InputError
+from tuner.notes import say
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,7 +27,10 @@ def run(args: Namespace) -> Output:
 
     path = write_report(study, args.out)
     if args.out is None:
-        study.attach(path)
+        try:
+            study.attach(path)
+        except InputError as error:  # A running study attaches its own report when it ends.
+            say(f"The report is written, but MLflow does not have it yet. {error}")
     return Output({"name": study.name, "report": path}, str(path))
 
 

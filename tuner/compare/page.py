@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tuner.compare import tables
 from tuner.compare.growth import GROWING
-from tuner.compare.standings import Board
+from tuner.compare.standings import Board, Entry, Score
 from tuner.compare.sweep import Sweep, point_text, short_key, value_text, without
 from tuner.findings import Chart, Interval, Series
 from tuner.report import charts
@@ -29,7 +30,7 @@ from tuner.report.canvas import (
 )
 from tuner.report.page import Page, Section
 from tuner.report.scales import Scale
-from tuner.report.tables import METRIC_NAMES, Estimate, counted
+from tuner.report.tables import METRIC_NAMES, Estimate, Table, counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from tuner.compare.comparison import Comparison
 
 MAX_SWEEP_CHARTS = 16
+MAX_WITH_DEFAULTS = 3
 NO_GAP = Interval(mean=0, low=0, high=0)
 
 
@@ -45,7 +47,12 @@ def page(comparison: Comparison) -> Page:
     facts = [counted(len(comparison.kinds), comparison.by)]
     facts += [f"{counted(len(v), 'value')} of {short_key(k)}" for k, v in comparison.sweep.items()]
     board, drawn = tables.leaderboard(comparison), pictures(comparison)
-    sweeps = [tables.growth(comparison), *drawn, tables.changes(comparison), board]
+    sweeps: list[Table | Picture] = [
+        tables.growth(comparison),
+        *drawn,
+        tables.changes(comparison),
+        board,
+    ]
     sections = [
         Section("", sweeps if comparison.sweep else [board, *drawn]),
         Section("Details", [tables.settings(comparison)]),
@@ -59,9 +66,9 @@ def pictures(comparison: Comparison) -> list[Picture]:
     if not comparison.sweep:
         return [_gaps(board), *(charts.draw(chart, colours) for chart in board.charts)]
     horizon = Sweep(comparison.sweep).horizon
-    along = [(horizon, metric) for metric in GROWING if horizon]
-    along += [(key, "loss") for key in comparison.sweep if key != horizon] or [(horizon, "loss")]
-    found = (chart for key, metric in along if key for chart in _along(comparison, key, metric))
+    along = [(horizon, metric) for metric in GROWING] if horizon else []
+    along += [(key, "loss") for key in comparison.sweep]
+    found = (chart for key, metric in along for chart in _along(comparison, key, metric))
     return [
         *filter(None, (_exponents(comparison, metric) for metric in GROWING)),
         *(
@@ -113,7 +120,7 @@ def _exponents(comparison: Comparison, metric: str) -> Picture | None:
     dots(axes, bounds[known], known, "theory's bound", **tick)
     scale.apply(axes.xaxis, 4)
     height = 1.3 * name_rows(axes, list(fitted))
-    title, labels = f"The exponent of {METRIC_NAMES[metric]}", ("p in c T^p", "")
+    title, labels = f"The exponent of {METRIC_NAMES[metric]}", ("exponent of the horizon", "")
     return finish(axes, f"exponent.{metric}", title, labels, "Bars are 95% intervals.", height)
 
 
@@ -140,34 +147,58 @@ def _intervals(
 
 
 def _along(comparison: Comparison, key: str, metric: str) -> Iterator[Chart]:
-    """A tuned metric against one swept key: one chart, or one for each value of the others."""
-    values, several = comparison.sweep[key], len(comparison.kinds) > 1
+    """A metric against one swept key: one chart, or one for each value of the other keys."""
+    values = comparison.sweep[key]
     numeric = all(type(value) in (int, float) for value in values)
-    panels: dict[str, dict[str, list[tuple[Any, float | None]]]] = defaultdict(dict)
-    for board in comparison.boards:
-        others = without(board.point, key)
-        for kind in comparison.kinds:
-            score = board.entry(kind).tuned
-            x = board.point[key] if numeric else value_text(board.point[key])
-            y = score.loss if metric == "loss" else score.metrics.get(metric)
-            name = kind if several else _series_name(comparison, kind, others)
-            panels[point_text(others) if several else ""].setdefault(name, []).append((x, y))
     label = METRIC_NAMES.get(metric, comparison.boards[0].loss_label)
-    for at, (where, curves) in enumerate(panels.items()):
+    for at, (where, runs) in enumerate(_panels(comparison, key).items()):
         series = []
-        for name, points in curves.items():
-            xs, ys = zip(*(sorted(points) if numeric else points), strict=True)
-            series.append(Series(label=name, x=list(xs), y=list(ys)))
-        if len(values) > 1 and any(y for each in series for y in each.y):
+        for name, run in runs.items():
+            points = sorted(run, key=itemgetter(0)) if numeric else run
+            x = [value if numeric else value_text(value) for value, _ in points]
+            tuned = [_measured(entry.tuned, metric) for _, entry in points]
+            default = [_measured(entry.default, metric) for _, entry in points]
+            series.append(Series(label=name, x=x, y=tuned))
+            if len(runs) <= MAX_WITH_DEFAULTS and default != tuned:
+                untuned = f"{name}, {comparison.boards[0].default_label}"
+                series.append(Series(label=untuned, x=x, y=default))
+        # A power law is a straight line on logarithmic axes, which hold only what is positive.
+        positive = [each for each in series if all(y and y > 0 for y in each.y)]
+        shown = positive if positive and metric in GROWING else series
+        if len(values) > 1 and any(y for each in shown for y in each.y):
             yield Chart(
                 key=f"{metric}.{key}" + (f".{at}" if at else ""),
-                title=f"Tuned {label} against {short_key(key)}" + (f" ({where})" if where else ""),
+                title=f"Held-out {label} against {short_key(key)}",
                 kind="lines" if numeric else "bars",
                 x_label=short_key(key),
-                y_label=f"held-out {label}",
-                series=series,
-                log_x=numeric and (metric != "loss" or Scale.around(values).log),
+                y_label=label,
+                series=shown,
+                caption=f"Tuned afresh at each value{where and f', with {where}'}."
+                + (" Curves that are not always above zero are left out." * (shown != series)),
+                log_x=numeric and (metric in GROWING or Scale.around(values).log),
             )
+
+
+def _panels(comparison: Comparison, key: str) -> dict[str, dict[str, list[tuple[Any, Entry]]]]:
+    """By chart and then by curve, each value of the key with its entry."""
+    horizon = Sweep(comparison.sweep).horizon
+    held = {horizon: max(comparison.sweep[horizon])} if horizon and horizon != key else {}
+    panels: dict[str, dict[str, list[tuple[Any, Entry]]]] = defaultdict(dict)
+    for board in comparison.boards:
+        if not held.items() <= board.point.items():
+            continue
+        others = without(board.point, key)
+        # One contender's curves share a chart; several contenders get a chart for each point.
+        where = others if len(comparison.kinds) > 1 else held
+        rest = {other: value for other, value in others.items() if other not in where}
+        for kind in comparison.kinds:
+            run = panels[point_text(where)].setdefault(_series_name(comparison, kind, rest), [])
+            run.append((board.point[key], board.entry(kind)))
+    return panels
+
+
+def _measured(score: Score, metric: str) -> float | None:
+    return score.loss if metric == "loss" else score.metrics.get(metric)
 
 
 def _series_name(comparison: Comparison, kind: str, point: dict[str, Any]) -> str:

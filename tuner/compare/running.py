@@ -127,7 +127,7 @@ class _Contest:
             default_label=task.default_label,
             entries=entries,
             references={
-                row.label: _score(row, row.saving and Gap.of(row.saving, row.loss or 0))
+                row.label: _score(row, Gap.of(row.saving, row.loss or 0) if row.saving else None)
                 for row in (findings.rows if findings else [])
                 if not row.params
             },
@@ -146,8 +146,8 @@ class _Contest:
             _ = study.best
         except StudyError as error:
             say(f"{name} is left unranked. {error}")
-            failed = {setting: Score(error=str(error)) for setting in ("tuned", "default")}
-            return _Tuned(Entry(kind=kind, study=name, **failed))
+            failed = Score(error=str(error))
+            return _Tuned(Entry(kind=kind, study=name, tuned=failed, default=failed))
         if not self._earlier:
             self.first_studies.append(study)
         findings = Findings.model_validate(study.findings)

@@ -15,7 +15,7 @@ from tuner.space.labels import label
 from tuner.studyfile.document import StudyFile
 
 SWEPT_TABLES = ("problem", "noise", "forecast", "algorithm", "predictor")
-HORIZONS = ("rounds", "horizon")
+HORIZONS = ("problem.rounds", "noise.rounds")
 MAX_STUDIES = 500
 
 Point = dict[str, Any]
@@ -36,6 +36,8 @@ class Sweep:
                 raise InputError(f"{where} gives {key} twice. Remove one.")
             _check_key(key, file)
             values[key] = _checked_values(given, f"{where} {key}")
+            if key in HORIZONS and not all(type(value) in (int, float) for value in values[key]):
+                raise InputError(f"{where} {key} must list numbers, such as [250, 1000, 4000].")
         return cls(values)
 
     @property
@@ -52,7 +54,7 @@ class Sweep:
     @property
     def horizon(self) -> str | None:
         """The key that sets the number of rounds, if one is swept."""
-        return next((key for key in self.values if key.rpartition(".")[2] in HORIZONS), None)
+        return next((key for key in self.values if key in HORIZONS), None)
 
 
 def without(point: Point, key: str) -> Point:

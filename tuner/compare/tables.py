@@ -72,7 +72,7 @@ def growth(comparison: Comparison) -> Table:
         "Growth exponents over the horizon",
         [*labels, *measures, *(["theory's bound"] if has_theory else [])],
         [[*names, *cells] for names, cells in rows.items()],
-        "The p in c T^p, by least squares on logarithms. An interval needs three horizons.",
+        "Slopes against the horizon on logarithmic axes. An interval needs three horizons.",
         tuple(range(len(labels))),
     )
 

@@ -72,7 +72,8 @@ def _winners(boards: Sequence[Board]) -> Iterator[str]:
     else:
         yield "No contender is first at every point of the sweep."
     for kinds, points in list(places.items())[:MAX_LISTED]:
-        yield f"{_leading(kinds)} at {_listed([f'({point_text(point)})' for point in points])}."
+        texts = [point_text(p) if len(p) == 1 else f"({point_text(p)})" for p in points]
+        yield f"{_leading(kinds)} at {_listed(texts)}."
 
 
 def _leading(kinds: Sequence[str]) -> str:
@@ -132,6 +133,8 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
 
 
 def _sized(gap: Gap) -> str:
+    if gap.low == gap.high:
+        return number(gap.mean)
     return f"{number(gap.mean)} (95% interval {number(gap.low)} to {number(gap.high)})"
 
 

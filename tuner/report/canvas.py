@@ -21,6 +21,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tuner.notes import redact
+
 INK, MUTED, RULE = "#1c2430", "#5d6877", "#e3e7ec"
 # After Okabe and Ito, so that readers who are colour-blind can tell them apart.
 BLUE, ORANGE, GREEN, PINK, RED = "#0a66b2", "#e08a00", "#009e73", "#b8569a", "#d03b20"
@@ -204,8 +206,8 @@ def text_width(text: str) -> float:
 
 
 def shortened(text: Any, letters: int) -> str:
-    """Text on one line, with its middle left out if it is too long."""
-    line = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    """Text on one line, with its middle left out if it is too long, and no credentials."""
+    line = "".join(letter if letter.isprintable() else " " for letter in redact(str(text)))
     if len(line) <= letters:
         return line
     return f"{line[: letters // 2]}…{line[len(line) - (letters - 1) // 2 :]}"

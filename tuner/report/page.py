@@ -13,7 +13,6 @@ from tuner.errors import InputError
 from tuner.notes import redact
 from tuner.report.canvas import Picture, svg
 from tuner.report.tables import Table
-from tuner.store.folders import write_whole
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,10 @@ class Page:
 
 
 def save(path: Path, text: str) -> Path:
-    """Write a file whole, or say why that cannot be done."""
+    """Write a file, or say why that cannot be done."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Give the name of a file.")
-        write_whole(path, text.encode(errors="replace"))
+        path.write_bytes(text.encode(errors="replace"))
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}. Choose another.") from None
     return path

@@ -82,7 +82,7 @@ def progress(study: Results, scale: Scale, label: str) -> Picture:
     dots(axes, [best.number], [best.value], f"chosen: trial {best.number}", **BEST)
     Scale(0, max(len(trials) - 1, 1)).apply(axes.xaxis, 6, margin=0.03, whole=True)
     scale.apply(axes.yaxis)
-    caption = f"On the tuning data; {'lower' if goal.sign > 0 else 'higher'} is better."
+    caption = f"As the search measured them; {'lower' if goal.sign > 0 else 'higher'} is better."
     if study.recommendation and study.recommendation.estimated:
         caption += " Results are noisy, so the star is an estimate, not the luckiest draw."
     return finish(axes, "best_so_far", "Best so far", ("trial", label), caption)

@@ -73,7 +73,7 @@ def verdict_pictures(study: Results) -> list[Picture]:
 
 
 def _importances(shares: dict[str, float]) -> Picture:
-    percent = [round(100 * share, 1) for share in shares.values()]
+    percent: list[float | None] = [round(100 * share, 1) for share in shares.values()]
     chart = Chart(
         key="importances",
         title="Which parameters matter",

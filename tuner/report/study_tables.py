@@ -114,7 +114,7 @@ def _trials(study: Results, title: str, trials: list[Trial], label: str) -> Tabl
         measured = [goal.measured(trial, name) for name in metrics]
         cells = [_cell(params[name]) if name in params else "" for name in names]
         rows.append([str(trial.number), value, *map(number, measured), *cells])
-    note = "On the tuning data."
+    note = "As the search measured them."
     if len(used) > len(names):
         note += f" {len(used) - len(names):,} more parameters are not shown."
     chosen = {at for at, trial in enumerate(trials) if trial.number == study.best.number}

@@ -54,6 +54,8 @@ def interval_text(interval: Estimate | None) -> str:
     """Such as "1.5 (0.2 to 2.8)"."""
     if interval is None:
         return ""
+    if interval.low == interval.high:
+        return number(interval.mean)
     return f"{number(interval.mean)} ({number(interval.low)} to {number(interval.high)})"
 
 
