@@ -1,5 +1,5 @@
 """Child processes that never outlive their parent, nor leave children of their own."""
 
-from tuner.processes.child import Child, Guarded, channel
+from tuner.processes.child import Channel, Child, Guarded
 
-__all__ = ["Child", "Guarded", "channel"]
+__all__ = ["Channel", "Child", "Guarded"]

@@ -13,7 +13,14 @@ from pathlib import Path
 from typing import IO, Any
 
 # The child imports one module of ours. Unlike multiprocessing, it never runs the user's script.
-_START = "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); import {0}; {0}.serve()"
+_START = """
+import json, sys
+sys.path[:] = json.loads(sys.argv.pop())
+from tuner.processes.child import to_owner
+owner = to_owner()
+import {0}
+{0}.serve(owner)
+"""
 
 
 class Channel:
@@ -58,7 +65,7 @@ class Guarded:
 
 
 class Child(Guarded, Channel):
-    """A process that runs `serve()` of one of our modules."""
+    """A process that runs `serve(channel)` of one of our modules."""
 
     def __init__(self, module: str, env: Mapping[str, str], quiet: bool = False) -> None:
         path = json.dumps([str(Path(entry).absolute()) for entry in sys.path])
@@ -90,7 +97,7 @@ class Child(Guarded, Channel):
         return self.process.returncode
 
 
-def channel() -> Channel:
+def to_owner() -> Channel:
     """The child's end. From now on it reads nothing else, and prints to standard error."""
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     with Path(os.devnull).open("rb") as nothing:

@@ -62,7 +62,7 @@ def _connect(address: str) -> Any:
     except ImportError:
         raise InputError("Dask is not installed. Install oco-tuner with its dask extra.") from None
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             redact(f"No Dask scheduler answers at {address}: {error}. ")

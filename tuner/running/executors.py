@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from functools import lru_cache
@@ -36,7 +36,9 @@ class Borrowed:
         self.width: int | Callable[[], int]
         threads = isinstance(self._executor, ThreadPoolExecutor)
         self._apart = self._limit is not None or (threads and isolate)
-        self._wrapped: Any = None if threads and not self._apart else parcel.wrap(threads)
+        shared_disk = threads or isinstance(self._executor, ProcessPoolExecutor)
+        self._here = threads and not self._apart
+        self._wrapped: Any = b"" if self._here else parcel.wrap(shared_disk)
         with ExitStack() as held:
             size = options.workers or getattr(self._executor, "_max_workers", None) or cores()
             self.width = self._size = size
@@ -86,7 +88,7 @@ class Borrowed:
 
     def _submit_and_wait(self, job: Job) -> list[Outcome]:
         submit = self._executor.submit
-        if self._wrapped is None:
+        if self._here:
             future = submit(perform, self._parcel.objective, job)
         elif self._apart:
             packed, trials = self._parcel.pack(job), len(job.arguments)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import NamedTuple
 
 from tuner.errors import InputError
@@ -69,7 +70,7 @@ class Plan:
         promoted = [Proposal(trial.params, "promoted") for trial in seen[:PROMOTED]]
         queue: list[Proposal] = []
         for proposal in (*self.starts, *promoted):
-            others = (*queue, *trials[looks:]) if queue or looks else trials
+            others: Iterable[Proposal | Trial] = chain(queue, islice(trials, looks, None))
             if not any(other.params == proposal.params for other in others):
                 queue.append(proposal)
         return queue

@@ -40,7 +40,7 @@ class Parcel:
         """The objective as bytes. Lambdas, scripts and notebook cells go by value.
 
         So do modules that the other side cannot import: those loaded from a path, and without
-        a shared disk all that lie beside the objective's own file.
+        a shared disk all loose modules, and the packages beside the objective's own file.
         """
         missing = list(_missing_modules(None if shared_disk else _folder_of(self.objective)))
         try:
@@ -104,15 +104,19 @@ def _missing_modules(unshared: Path | None) -> Iterator[ModuleType]:
             continue
         if top == "__main__" or any(folder in file for folder in _INSTALLED):
             continue
-        beside = unshared is not None and Path(file).resolve().is_relative_to(unshared)
-        if beside or not _importable(top, file):
+        # A package elsewhere is likely installed for development, and so installed there too.
+        loose = name == top and not hasattr(module, "__path__")
+        if (
+            unshared and (loose or Path(file).resolve().is_relative_to(unshared))
+        ) or not _importable(top, file):
             yield module
 
 
 def _importable(top: str, file: str) -> bool:
     """Whether importing `top` afresh would lead to this file."""
-    finders = (finder for finder in sys.meta_path if "editable" in repr(finder).lower())
-    for finder in (PathFinder, *finders):
+    editable = [finder for finder in sys.meta_path if "editable" in repr(finder).lower()]
+    finders: list[Any] = [PathFinder, *editable]
+    for finder in finders:
         if spec := finder.find_spec(top, None):
             places = spec.submodule_search_locations or [spec.origin or ""]
             return any(Path(file).resolve().is_relative_to(Path(p).resolve()) for p in places)

@@ -12,12 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from tuner.errors import InputError
-from tuner.processes import Child, channel
+from tuner.processes import Channel, Child
 from tuner.running.jobs import Job, failed, perform
 from tuner.running.outcomes import Outcome, describe
 from tuner.running.shipping import Delivery
 
 EXIT_SECONDS = 3.0
+BLAME_SECONDS = 0.5
 _THREAD_SETTINGS = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -91,6 +92,9 @@ class Crew:
             code = self._drop(worker)
             if overdue.is_set():
                 raise Lost(f"Timed out: it ran past trial_timeout, {self._limit:g} s.") from None
+            if ending(code).startswith("was killed"):
+                # If the whole job is being killed, this process goes next and blames no trial.
+                time.sleep(BLAME_SECONDS)
             raise Lost(f"Its process {ending(code)}.") from None
         finally:
             timer.cancel()
@@ -107,8 +111,9 @@ class Crew:
         with self._mutex:
             if self._dismissed:
                 raise CancelledError
-            if self._idle:
-                return self._idle.pop()
+            while self._idle:
+                if (worker := self._idle.pop()).process.poll() is None:
+                    return worker
             worker = Child(__name__, self._env)
             self._all.add(worker)
         try:
@@ -144,12 +149,13 @@ def ending(code: int) -> str:
     name = names.get(-code if code < 0 else code - 128)
     if name == "SIGKILL":
         return "was killed (SIGKILL), as happens when memory runs out"
+    if name == "SIGTERM":
+        return "was killed (SIGTERM)"
     return f"crashed ({name})" if name else f"exited with code {code}"
 
 
-def serve() -> None:
+def serve(owner: Channel) -> None:
     """A worker's life: load the objective, and run jobs until the pipe is closed."""
-    owner = channel()
     with suppress(OSError):
         # When memory runs out, Linux should pick a trial rather than the study.
         Path("/proc/self/oom_score_adj").write_text("1000")

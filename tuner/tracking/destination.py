@@ -8,7 +8,7 @@ import shlex
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlencode
 
 from tuner.notes import redact, say
 
@@ -93,8 +93,14 @@ def link(folder: Path, base: str | None = None) -> str | None:
     if not (place := _place(folder)):
         return None
     base = base or (place["uri"].rstrip("/") if is_server(place["uri"]) else LOCAL_UI)
-    # Without workflowType, a browser's first visit lands on an empty page about language models.
-    return f"{base}/#/experiments/{place['experiment']}/runs?workflowType=machine_learning"
+    view = {
+        # Without this, a browser's first visit lands on an empty page about language models.
+        "workflowType": "machine_learning",
+        # Sorted, the trials are on show. Otherwise they start folded away under their parent.
+        "orderByKey": "metrics.`loss`",
+        "orderByAsc": "false" if place.get("direction") == "maximize" else "true",
+    }
+    return f"{base}/#/experiments/{place['experiment']}/runs?{urlencode(view)}"
 
 
 def old_store_note(store: Path, destination: Destination) -> str | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from tuner.notes import redact
-from tuner.processes import channel
+from tuner.processes import Channel
 from tuner.tracking import client as mlflow
 from tuner.tracking import databases
 from tuner.tracking.destination import database_file, is_database
@@ -99,9 +99,8 @@ def _cause(error: Exception) -> str:
     return redact(" ".join(f"{type(root).__name__}: {root}".split()))[:300]
 
 
-def serve() -> None:
+def serve(owner: Channel) -> None:
     """Take orders until the pipe is closed."""
-    owner = channel()
     databases.write_quickly()
     # If loading MLflow was slow, then this machine is busy and a server is not to blame.
     loading = time.time() - psutil.Process().create_time()

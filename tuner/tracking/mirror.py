@@ -61,7 +61,8 @@ class Mirror:
         self._asked = self._told = 0
         self._parent_due = 0.0
         self._take_stock()
-        place = {"uri": redact(uri), "experiment": self._experiment}
+        direction = self._history.header["identity"]["goal"]["direction"]
+        place = {"uri": redact(uri), "experiment": self._experiment, "direction": direction}
         folders.write_whole(folder / PLACE_FILE, json.dumps(place).encode())
 
     def catch_up(self, live: bool) -> Iterator[int | None]:
