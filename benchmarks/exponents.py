@@ -2,8 +2,9 @@
 
 The problem is that of studies/hint-exponents.toml: costs that miss a constant hint by T^(-a/2).
 An exponent is the slope of the logarithm of the mean over 32 scenarios against log T, for T from
-125 to 8,000. For the other algorithms a = 0, the theory's exponent is an upper bound, violation is
-the kind that each one bounds, and 1 is added to it so that none at all has the exponent 0.
+125 to 8,000. For the other algorithms a = 0, the theory's exponent is an upper bound, and
+violation is the kind that each one bounds. Their negative regret counts as 0, and 1 is added to both
+measures, so that none at all has the exponent 0.
 """
 
 from collections.abc import Iterable
@@ -36,7 +37,7 @@ def run() -> Iterable[Figure]:
         yield _exponent(f"{name}: violation in the wedge", wedge["violation"], (1 + a) / 4)
     for kind, (regret, metric, violation) in PROMISES.items():
         metrics = _metrics(kind, 0.0, "corner")
-        yield _exponent(f"{kind}: regret", metrics["regret"], regret)
+        yield _exponent(f"{kind}: 1 + regret", 1 + metrics["regret"].clip(0), regret)
         yield _exponent(f"{kind}: 1 + {metric.replace('_', ' ')}", 1 + metrics[metric], violation)
 
 
@@ -53,7 +54,6 @@ def _metrics(kind: str, quality: float, shape: str) -> dict[str, np.ndarray]:
 
 
 def _exponent(name: str, values: np.ndarray, theory: float) -> Figure:
-    """Where values fall to zero or below there is no exponent, and nothing grows."""
-    slope = np.polyfit(np.log(HORIZONS), np.log(values), 1)[0] if (values > 0).all() else np.nan
+    slope = np.polyfit(np.log(HORIZONS), np.log(values), 1)[0]
     detail = f"theory {theory:.2f}; from {values[0]:.3g} to {values[-1]:.3g}"
     return Figure(name, round(float(slope), 2), unit="", detail=detail)

@@ -37,7 +37,7 @@ def restrict(x: Tensor, basis: Tensor, rows: Tensor, values: Tensor) -> tuple[Te
 
     Rows may repeat one another. Rows that contradict one another are met in least squares.
     """
-    norms = _norms(rows)
+    norms = row_norms(rows)
     left, sizes, right = torch.linalg.svd(rows @ basis / norms[:, None])
     rank = int((sizes > 1e-10).sum())
     move = right[:rank].mT @ (left[:, :rank].mT @ (values / norms) / sizes[:rank])
@@ -46,7 +46,7 @@ def restrict(x: Tensor, basis: Tensor, rows: Tensor, values: Tensor) -> tuple[Te
 
 def lengths(rows: Smooth, x: Tensor) -> tuple[float, float]:
     """The problem's typical length at x, and the farthest that a search should go."""
-    distances = rows.value(x) / _norms(rows.jacobian(x))
+    distances = rows.value(x) / row_norms(rows.jacobian(x))
     typical = float(torch.cat([x.abs(), distances]).max())
     clear = -distances[distances < -1e-9 * typical]
     typical = max(typical, float(clear.min()) if len(clear) else 0.0) or 1.0
@@ -55,7 +55,7 @@ def lengths(rows: Smooth, x: Tensor) -> tuple[float, float]:
 
 def find_inside(rows: Rows, x: Tensor, basis: Tensor) -> Inside:
     """Phase one: minimise the largest violation s, each row measured as a distance."""
-    norms = _norms(rows.jacobian(x))
+    norms = row_norms(rows.jacobian(x))
     distances = rows.value(x) / norms
     length, farthest = lengths(rows, x)
     if (distances < -1e-6 * length).all():
@@ -111,6 +111,7 @@ class _Lifted(Smooth):
         return None if curvature is None else torch.nn.functional.pad(curvature, (0, 1, 0, 1))
 
 
-def _norms(rows: Tensor) -> Tensor:
+def row_norms(rows: Tensor) -> Tensor:
+    """What to divide rows by to normalise them; 1 for a row of zeros."""
     norms = rows.norm(dim=-1)
     return torch.where(norms > 0, norms, 1)

@@ -11,6 +11,7 @@ from oco_core.errors import SettingError
 
 SHRINK = 0.03  # the factor on mu between centres
 NEWTON_STEPS = 200  # for one centre
+LATE_STEPS = 25  # near the end a centre takes a step or two, unless rounding hides it
 FENCE_GROWTH = 100.0
 
 
@@ -55,32 +56,36 @@ def central_path(
     """
     count = len(rows.value(start))
     everything = start.new_ones(count + 1, dtype=torch.bool)
+    # The fence pushes back as hard as all the rows together. Many rows would otherwise press the
+    # path against it, where Newton's method can only crawl.
+    weights = torch.cat([start.new_ones(count), start.new_full((1,), count + 1)])
     swing = None
     while radius <= farthest:
         fenced = Rows([rows, _Fence(start, radius)], [count, 1], everything)
-        barrier = _Barrier(objective, fenced, basis)
+        barrier = _Barrier(objective, fenced, weights, basis)
         mu = barrier.swing(start)
         swing = swing or mu
-        x, multipliers = start, mu / -fenced.value(start)
+        x, multipliers = start, mu * weights / -fenced.value(start)
+        steps = NEWTON_STEPS
         while True:
-            if (found := barrier.centre(x, multipliers, mu)) is None:
+            if (found := barrier.centre(x, multipliers, mu, steps)) is None:
                 return
             x, multipliers, gap = found
-            # Where the objective is flat, the other rows push x out to a slack of 2 / (count + 2).
-            if -fenced.value(x)[-1] < 0.1 / (count + 2):
+            if -fenced.value(x)[-1] < 0.1:  # the rows alone leave it a slack of 2 / 3
                 break
             scale = max(swing, barrier.magnitude(x))
             yield Centre(x, float(objective.value(x)), gap, scale, multipliers[:-1])
             mu *= SHRINK
+            steps = LATE_STEPS if gap < 1e-7 * scale else NEWTON_STEPS
         radius *= FENCE_GROWTH
     raise Escape
 
 
 class _Barrier:
-    """Newton's method on f - mu sum log(-g), with multipliers carried along to scale its steps."""
+    """Newton's method on f - mu sum w log(-g), with multipliers carried along to scale steps."""
 
-    def __init__(self, objective: Smooth, rows: Smooth, basis: Tensor) -> None:
-        self.objective, self.rows, self.basis = objective, rows, basis
+    def __init__(self, objective: Smooth, rows: Smooth, weights: Tensor, basis: Tensor) -> None:
+        self.objective, self.rows, self.weights, self.basis = objective, rows, weights, basis
 
     def magnitude(self, x: Tensor) -> float:
         """The size of the numbers that make up the objective, which sets its rounding."""
@@ -96,20 +101,23 @@ class _Barrier:
         swing = float((gradient @ _divide(gradient, torch.cat([steep, root]))).sqrt())
         return max(swing, 1e-3 * self.magnitude(x)) or 1.0
 
-    def centre(self, x: Tensor, prices: Tensor, mu: float) -> tuple[Tensor, Tensor, float] | None:
+    def centre(
+        self, x: Tensor, prices: Tensor, mu: float, steps: int
+    ) -> tuple[Tensor, Tensor, float] | None:
         """The centre for mu, its multipliers and its duality gap; None if out of reach."""
-        for _ in range(NEWTON_STEPS):
+        mus = mu * self.weights
+        for _ in range(steps):
             slack, jacobian = -self.rows.value(x), self.rows.jacobian(x) @ self.basis
             bend = self.objective.curvature(x, x.new_ones(1))
             root = self._root(total(bend, self.rows.curvature(x, prices)))
-            gradient = self.objective.jacobian(x)[0] @ self.basis + (mu / slack) @ jacobian
+            gradient = self.objective.jacobian(x)[0] @ self.basis + (mus / slack) @ jacobian
             stiffness = prices / slack
             step = -_divide(gradient, torch.cat([stiffness.sqrt()[:, None] * jacobian, root]))
             approach = jacobian @ step
             # These make the Lagrangian stationary at x + step, so they are dual feasible if >= 0.
-            new_prices = mu / slack + stiffness * approach
+            new_prices = mus / slack + stiffness * approach
             fall = float(-gradient @ step)
-            balance = torch.stack([prices, new_prices]) * slack / mu
+            balance = torch.stack([prices, new_prices]) * slack / mus
             if fall < 0.01 * mu and (balance - 1).abs().max() < 0.5:
                 return x, new_prices, float(new_prices @ slack + (root @ step).square().sum())
             moved = self._search(x, self.basis @ step, _reach(slack, -approach), fall, mu)
@@ -117,7 +125,7 @@ class _Barrier:
                 return None
             x, slack = moved
             prices = prices.lerp(new_prices, _reach(prices, new_prices - prices))
-            prices = prices.clamp(mu / slack / 1e3, mu / slack * 1e3)
+            prices = prices.clamp(mus / slack / 1e3, mus / slack * 1e3)
         return None
 
     def _search(
@@ -131,7 +139,8 @@ class _Barrier:
             new_slack = -self.rows.value(moved)
             # Hugging a curved boundary would leave room only for tiny steps afterwards.
             if (new_slack > 0.005 * slack).all():
-                change = self.objective.value(moved) - value - mu * (new_slack / slack).log().sum()
+                room = self.weights @ (new_slack / slack).log()
+                change = self.objective.value(moved) - value - mu * room
                 if change <= rounding - 0.01 * length * fall:
                     return moved, new_slack
             length /= 2

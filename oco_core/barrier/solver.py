@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from oco_core.barrier.feasible import Conflict, Inside, find_inside, lengths, restrict
+from oco_core.barrier.feasible import Conflict, Inside, find_inside, lengths, restrict, row_norms
 from oco_core.barrier.functions import Affine, Automatic, Rows, Smooth, as_float64
 from oco_core.barrier.path import Centre, Escape, central_path
 from oco_core.barrier.programme import Function, Infeasible, Programme, Solution, Unbounded
@@ -144,7 +144,7 @@ def _prices(
     prices, jacobian = inside.rows.spread(centre.multipliers), inequalities.jacobian(x)
     remainder = -(objective.jacobian(x)[0] + prices @ jacobian)
     rows = torch.cat([jacobian[pinned], equalities.jacobian(x)])
-    norms = rows.norm(dim=-1).clamp(min=1e-300)
+    norms = row_norms(rows)
     columns = (rows / norms[:, None]).mT
     balance = torch.linalg.pinv(columns, rtol=1e-10) @ remainder
     count = int(pinned.sum())
@@ -158,6 +158,7 @@ def _prices(
             equalities={"balance": Affine(columns, columns @ balance)},
             start=balance,
         )
-        balance = solve(least).x
+        found = solve(least)
+        balance = found.x * (found.x.abs() > 2 * found.gap)
     balance = balance / norms
     return prices.masked_scatter(pinned, balance[:count]), balance[count:]

@@ -10,11 +10,17 @@ from oco_core.constrained.constraints import Constraints
 from oco_core.constrained.losses import LinearLoss
 from oco_core.constrained.setting import Feedback, Setting
 
+BINDING = 1e-6  # a constraint this near, relative to the domain, binds
+NUDGE = 1e-4  # how far a limit is moved to step off a kink, in the same units
+
 
 class Static(NamedTuple):
+    """The multipliers and the shadow prices differ only where the cost has a kink in b."""
+
     action: Tensor  # (p,)
     cost: float  # summed over rounds
     shadow_prices: Tensor  # (m,) the fall in `cost` per unit added to each b in every round
+    multipliers: Tensor  # (m,) charges for violation at which `action` is still the cheapest
 
 
 def best_static(setting: Setting, signal: Tensor) -> Static:
@@ -22,21 +28,49 @@ def best_static(setting: Setting, signal: Tensor) -> Static:
 
     Raises `barrier.Infeasible` if there is none.
     """
-    middle, radius = setting.domain.middle, setting.diameter / 2
-    rounds = Feedback(setting, middle, signal)
-    rows = rounds.constraints
+    rounds = Feedback(setting, setting.domain.middle, signal)
+    rows, total = rounds.constraints, _TotalCost(setting, rounds)
     if setting.varying == "limits":
         rows = Constraints(rows.A, rows.b.amin(0), rows.Q)
+    action, multipliers, binds = _solve(setting, rows, total)
+    prices = multipliers.clone()
+    if _overdetermined(setting, action, rows.jacobian(action)[binds]):
+        # Loosening one limit may gain less than its multiplier, since the others then hold.
+        nudges = (NUDGE * _spans(setting, setting.constraints)).diag()
+        for row in multipliers.nonzero()[:, 0].tolist():
+            looser = Constraints(rows.A, rows.b + nudges[row], rows.Q)
+            prices[row] = _solve(setting, looser, total)[1][row]
+    cost = float(Feedback(setting, action, signal).loss_value.sum())
+    return Static(action, cost, prices, multipliers)
+
+
+def _solve(
+    setting: Setting, rows: Constraints, cost: barrier.Smooth
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The best action, each constraint's multiplier summed over rounds, and which rows bind."""
+    middle, radius = setting.domain.middle, setting.diameter / 2
     # In y = (x - middle) / radius, no offset or unit of the user's costs the solver digits.
-    found = barrier.solve(
-        _within(setting, _Moved(rows, middle, radius), _TotalCost(setting, rounds, radius))
-    )
+    found = barrier.solve(_within(setting, _Moved(rows, middle, radius), cost))
     action = setting.domain.project(middle + radius * found.x)
     # The barrier leaves a trace of price, up to gap / slack, on every row that does not bind.
-    binds = rows.values(action) >= -1e-6 * radius * rows.steepness(setting.domain.reach)
-    cost = float(Feedback(setting, action, signal).loss_value.sum())
+    binds = rows.values(action) >= -BINDING * _spans(setting, rows)
     prices = found.shadow_prices["constraints"] * binds.flatten()
-    return Static(action, cost, prices.view(-1, rows.count).sum(0))
+    return action, prices.view(-1, rows.count).sum(0), binds
+
+
+def _spans(setting: Setting, rows: Constraints) -> Tensor:
+    """How much each row can change from the domain's centre to its edge."""
+    return rows.steepness(setting.domain.reach) * setting.diameter / 2
+
+
+def _overdetermined(setting: Setting, x: Tensor, binding: Tensor) -> bool:
+    """Whether more constraints meet at x than are needed to hold it there."""
+    lower, upper, cut, _ = setting.domain.outline()
+    if cut is not None and cut.values(x) >= -BINDING * _spans(setting, cut):
+        binding = torch.cat([binding, cut.jacobian(x)])
+    free = torch.minimum(x - lower, upper - x) > BINDING * setting.diameter / 2
+    directions = torch.nn.functional.normalize(binding, dim=-1, eps=1e-300) * free
+    return int(torch.linalg.matrix_rank(directions, atol=1e-9)) < len(binding)
 
 
 def violation_prices(setting: Setting, static: Static, rounds: int) -> Tensor:
@@ -49,7 +83,7 @@ def violation_prices(setting: Setting, static: Static, rounds: int) -> Tensor:
     # A curved row may be flat at x; where it binds it is at least as steep as its slack over D.
     slopes = torch.maximum(rows.jacobian(x).norm(dim=-1), -rows.values(x) / setting.diameter)
     floors = torch.where(slopes > 0, setting.gradient_bound / slopes, 0)
-    return torch.maximum(static.shadow_prices / rounds, floors)
+    return torch.maximum(static.multipliers / rounds, floors)
 
 
 def _within(setting: Setting, rows: barrier.Smooth, cost: barrier.Smooth) -> barrier.Programme:
@@ -94,8 +128,9 @@ class _Moved(barrier.Smooth):
 class _TotalCost(barrier.Smooth):
     """The sum over rounds of f(middle + radius y)."""
 
-    def __init__(self, setting: Setting, rounds: Feedback, radius: float) -> None:
-        self.loss, self.middle, self.radius = setting.loss, setting.domain.middle, radius
+    def __init__(self, setting: Setting, rounds: Feedback) -> None:
+        self.loss, self.middle = setting.loss, setting.domain.middle
+        self.radius = setting.diameter / 2
         self.observed = setting.cost_part(rounds.observed)[rounds.present[:, 0]]
         if isinstance(self.loss, LinearLoss):  # one round stands for all, and a constant goes
             self.middle, self.observed = 0 * self.middle, self.observed.sum(0, keepdim=True)

@@ -98,11 +98,24 @@ def test_linear_programmes_agree_with_scipy_at_any_scale_and_within_the_stated_g
     assert level == pytest.approx(-theirs.eqlin.marginals[0], abs=1e-5, rel=1e-5)
 
 
+def test_thousands_of_similar_rows_are_solved():
+    rng = np.random.default_rng(0)
+    A, c = -rng.dirichlet(np.full(6, 200), 10_000), rng.uniform(0.1, 1, 6)
+    b = np.full(10_000, -0.95)
+    found = solve(linear(c, A, b, lower=0, upper=1))
+    assert found.value == pytest.approx(scipy.optimize.linprog(c, A, b, bounds=(0, 1)).fun)
+
+
 def test_opposite_rows_are_an_equality_and_only_the_binding_one_has_a_price():
     A = [[1, 1, 0, 0], [-2, -2, 0, 0], [0, 0, 1, 1], [0, 0, -1, -1]]
     found = solve(linear([-3, -1, 5, 7], A, [0.5, -1, 0.5, -0.5], lower=-1, upper=1))
     np.testing.assert_allclose(found.x, [1, -0.5, 1, -0.5], atol=1e-7)
     np.testing.assert_allclose(found.shadow_prices["rows"], [1, 0, 0, 7], atol=1e-6)
+
+
+def test_a_row_of_zeros_has_no_price():
+    found = solve(linear([-5], [[0], [2]], [0, -1], lower=-1))
+    np.testing.assert_allclose(found.shadow_prices["rows"], [0, 2.5], rtol=1e-6)
 
 
 def test_a_single_feasible_point_is_found_and_priced():

@@ -75,6 +75,24 @@ def test_hindsight_over_the_scored_rounds_agrees_with_scipy(money):
     assert metrics["optimal_cost"] / money == pytest.approx(each_round)
 
 
+@pytest.mark.parametrize(
+    ("A", "b"),
+    [
+        ([[1, 1]], [0]),  # through a corner of the box
+        ([[1, 1], [2, 2]], [0.5, 1]),  # the same limit twice
+        ([[1, 0], [0, 1], [1, 1]], [0.25, 0.25, 0.5]),
+    ],
+)
+def test_at_a_kink_the_shadow_price_is_what_loosening_the_limit_gains(A, b):
+    costs = np.tile([-3.0, -1.0], (4, 1))
+    gains = [
+        (least(costs.sum(0), A, b).fun - least(costs.sum(0), A, b + more).fun) / 1e-3
+        for more in 1e-3 * np.eye(len(b))
+    ]
+    prices = linear(trace=costs, A=A, b=b).simulate({}).metrics["shadow_prices"]
+    assert prices == pytest.approx(gains, abs=1e-4)
+
+
 def test_an_equality_written_as_two_rows_is_kept_and_priced():
     A, b = [[1, 1], [-1, -1]], [0.5, -0.5]
     simulation = linear({"kind": "ogd"}, A=A, b=b, initial=0.25).simulate({})
