@@ -59,7 +59,7 @@ def test_a_range_of_few_floats_is_exhausted_too():
 def test_generators_and_thread_settings_are_left_alone(sampler):
     def state():
         pools = {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
-        generators = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
+        generators = random.getstate(), np.random.get_state()[1].tolist()
         return generators, torch.get_rng_state().tolist(), torch.get_num_threads(), pools
 
     search(SQUARE, bowl, 7, sampler=sampler)  # Loads the libraries, and so their thread pools.

@@ -162,7 +162,7 @@ def test_five_objectives_head_for_where_they_all_agree():
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1000, 0), (1, -50)])
 def test_a_warm_start_on_any_scale_saves_trials(scale, shift):
-    space = Space({name: UNIT for name in "abcd"})
+    space = Space(dict.fromkeys("abcd", UNIT))
     prior = search(space, lambda p: scale * bowl(p) + shift, 40, sampler="sobol")
     warm = search(space, bowl, 6, prior=prior)
     assert warm[0].origin == "warm start"
@@ -175,7 +175,7 @@ def test_a_misleading_warm_start_is_overcome():
 
 
 def test_cheap_looks_guide_the_full_trials():
-    space = Space({name: UNIT for name in "abcd"})
+    space = Space(dict.fromkeys("abcd", UNIT))
     looks = search(space, lambda p: bowl(p) / 4, 25)
     promoted = told(25, looks[0].params, bowl(looks[0].params))
     for look in looks:

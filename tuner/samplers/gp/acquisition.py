@@ -9,14 +9,11 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
-from tuner.samplers.gp.features import Features
-from tuner.samplers.gp.models import MAX_POINTS, Fits, Outcome
+from tuner.samplers.gp.models import Outcome
 from tuner.samplers.gp.surrogate import Score, Surrogate, chance_below, log_ei, open_boxes
 from tuner.space.parameters import Array
 
 _MARGIN = 0.01
-_SAFE = -0.4
-"""On the way from a success (-1) to a failure (1), where to stop: three trials in ten then fail."""
 _FANTASIES = 16
 _FRONT_SIZES = {2: 48, 3: 16, 4: 10}
 _MAX_BOXES = 64
@@ -96,35 +93,6 @@ def undominated(losses: Array) -> np.ndarray:
         front.append(left[0])
         left = left[(losses[left] < losses[left[0]]).any(axis=1)]
     return np.array(front)
-
-
-def chance_of_success(
-    features: Features, fits: Fits, ran: Array, failed: Array, fluke: float
-) -> Score:
-    """The log of the chance that a point does not fail, from the points that ran and failed.
-
-    A smooth model of the labels finds which parameters matter. A rough one then interpolates
-    them: it is sure of failure between failures, and even between a failure and a success, so
-    the search bisects towards an edge. A failure is a fluke with probability `fluke`, so the chance
-    is never below that of all the failures nearer than the nearest success being flukes.
-    """
-    ran, failed = ran[-MAX_POINTS // 2 :], failed[-MAX_POINTS // 2 :]
-    points = np.vstack([ran, failed])
-    labels = np.repeat([-1.0, 1.0], [len(ran), len(failed)])
-    exact = np.zeros(len(points))
-    smooth = Outcome("failure", fits, features, points, labels, exact, noisy=True).hypers
-    relative = smooth.lengthscales / smooth.lengthscales.min()
-    rough = smooth._replace(signal=1.0, trend=0.0, lengthscales=relative**2)
-    model = Surrogate(features, rough, points, labels[:, None], exact + 1e-6, smoothness=0.5)
-    chance = chance_below(model, _SAFE)
-    scale = rough.lengthscales
-
-    def score(points: Array) -> Array:
-        nearest = cdist(points / scale, ran / scale).min(axis=1, keepdims=True)
-        between = (cdist(points / scale, failed / scale) < nearest).sum(axis=1)
-        return np.asarray(np.logaddexp(2 * chance(points), (1 + between) * np.log(fluke)))
-
-    return score
 
 
 def distance_from(pending: Array, radius: float) -> Score:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tuner.samplers.gp import acquisition
+from tuner.samplers.gp.failures import chance_of_success
 from tuner.samplers.gp.features import features_of
 from tuner.samplers.gp.history import FULL, History
 from tuner.samplers.gp.knobs import K
@@ -15,7 +14,6 @@ from tuner.samplers.gp.search import Search
 from tuner.samplers.gp.surrogate import Score, chance_below
 from tuner.space import Space
 from tuner.space.parameters import Array
-from tuner.trial import Trial
 
 
 class Beliefs:
@@ -59,8 +57,8 @@ class Beliefs:
         """The (m, k) warped objectives expected at points."""
         return np.stack([outcome.mean(points) for outcome in self.objectives], axis=1)
 
-    def worth(self, kind: str, bold: bool, rng: np.random.Generator) -> Score:
-        """The acquisition function. A `bold` one is readier to take a failure for a fluke."""
+    def worth(self, kind: str, rng: np.random.Generator) -> Score:
+        """The acquisition function."""
         features, history = self.features, self.history
         pending = features(history.pending[-MAX_POINTS:])
         failed = features(history.failed[-MAX_POINTS // 2 :])
@@ -72,12 +70,7 @@ class Beliefs:
             if len(pending):
                 hopeful &= outcome.mean(pending) <= level
         if len(failed):
-            ran = self.points[self.leaders[::-1]]
-            terms.append(
-                acquisition.chance_of_success(
-                    features, self.fits, ran, failed, 0.4 if bold else 0.1
-                )
-            )
+            terms.append(chance_of_success(features, self.fits, history, self.leaders))
         if len(pending):
             terms.append(acquisition.distance_from(pending, K.get("apart", 0.03)))
         if history.feasible.any():  # Until then, the only gain is to keep the limits.
@@ -118,7 +111,7 @@ class Beliefs:
                 reach[ranges] = radius * (lengths / np.exp(np.log(lengths).mean())) ** K.get(
                     "ard", 1.0
                 )
-        return search.run(self.worth(kind, radius is None, rng), reach)
+        return search.run(self.worth(kind, rng), reach)
 
 
 def _leaders(history: History, rng: np.random.Generator | None = None) -> np.ndarray:

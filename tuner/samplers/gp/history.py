@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class History:
         errors: (n,) the known standard error of the first objective, or zero.
         source: (n,) FULL, LOOK or PRIOR.
         failed: (f, d) the settings that failed.
+        failed_at: Their trials' numbers.
         pending: (p, d) the settings still running.
     """
 
@@ -41,6 +42,7 @@ class History:
     errors: Array
     source: Array
     failed: Array
+    failed_at: list[int]
     pending: Array
 
     @property
@@ -63,9 +65,10 @@ class History:
         return np.lexsort((self.outcomes[:, 0], excess))
 
     def take(self, rows: np.ndarray) -> History:
-        trials = [self.trials[row] for row in rows]
-        parts = self.outcomes[rows], self.ceilings, self.errors[rows], self.source[rows]
-        return History(trials, self.codes[rows], *parts, self.failed, self.pending)
+        arrays = {
+            name: getattr(self, name)[rows] for name in ("codes", "outcomes", "errors", "source")
+        }
+        return replace(self, trials=[self.trials[row] for row in rows], **arrays)
 
 
 def read(space: Space, goal: Goal, trials: Sequence[Trial], prior: Sequence[Trial] = ()) -> History:
@@ -86,6 +89,7 @@ def read(space: Space, goal: Goal, trials: Sequence[Trial], prior: Sequence[Tria
     columns += [[sign * goal.measured(t, name) for t in seen] for name, sign, _ in ends]
     outcomes = np.array(columns, dtype=float).T
     _extrapolate_pruned(seen, outcomes, source, goal.sign)
+    failed = [trial for trial in trials if trial.state == "failed"]
     history = History(
         trials=seen,
         codes=encoded(space, seen),
@@ -93,7 +97,8 @@ def read(space: Space, goal: Goal, trials: Sequence[Trial], prior: Sequence[Tria
         ceilings=np.array([ceiling for *_, ceiling in ends], dtype=float),
         errors=np.array([trial.stderr or 0.0 for trial in seen], dtype=float),
         source=source,
-        failed=encoded(space, [trial for trial in trials if trial.state == "failed"]),
+        failed=encoded(space, failed),
+        failed_at=[trial.number for trial in failed],
         pending=encoded(space, [trial for trial in trials if trial.state == "running"]),
     )
     finite = np.isfinite(outcomes).all(axis=1)

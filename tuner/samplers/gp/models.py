@@ -33,20 +33,24 @@ class Fits:
         self.fresh: dict[str, Any] = {}
         self._trials, self._observed = trials, len(history.trials) + len(history.failed)
 
-    def vector(self, name: str, prior: Prior, evidence: Callable[[], Evidence]) -> Array:
+    def vector(
+        self, name: str, prior: Prior, log_unit: float, evidence: Callable[[], Evidence]
+    ) -> Array:
         """The logarithms of the named model's hyperparameters, refitted if that is due."""
         start = prior.mean
         stored = self._stored(name)
+        # The warp's offset is stored as a loss, since the unit of the gaps moves with each trial.
+        shift = np.where(np.arange(len(start)) == 3, log_unit, 0.0)
         if stored is None or len(stored["logs"]) != len(start):
             logs, _ = evidence().fit(start, 40)
         elif self._observed < stored["at"] + min(stored["at"] * K.get("grow", 0.1), 40):
-            return np.array(stored["logs"])
+            return (np.array(stored["logs"]) - shift).clip(prior.low, prior.high)
         else:
             # Starting short of the old fit lets the new one leave a local optimum.
-            old = np.array(stored["logs"])
+            old = np.array(stored["logs"]) - shift
             logs, _ = evidence().fit(old + K.get("back", 0.1) * (start - old), K.get("steps", 12))
-        self.fresh[name] = {"at": self._observed, "logs": logs.round(3).tolist()}
-        return np.array(self.fresh[name]["logs"])
+        self.fresh[name] = {"at": self._observed, "logs": (logs + shift).round(3).tolist()}
+        return np.asarray(np.array(self.fresh[name]["logs"]) - shift)
 
     def _stored(self, name: str) -> Any:
         for trial in reversed(self._trials[-_LOOK_BACK:]):
@@ -80,7 +84,12 @@ class Outcome:
         gaps = self._gaps.of(losses)
         errors = self._gaps.of(losses + errors) - gaps if errors.any() else errors
         prior = prior_for(features, noisy and not errors.all(), bend and not noisy)
-        vector = fits.vector(name, prior, lambda: Evidence(features, points, gaps, errors, prior))
+        vector = fits.vector(
+            name,
+            prior,
+            self._gaps.log_unit,
+            lambda: Evidence(features, points, gaps, errors, prior),
+        )
         self.hypers = Hypers.of(vector, features)
         self._warp = Warp(gaps, self.hypers.log_offset)
         self.values = self._warp.values

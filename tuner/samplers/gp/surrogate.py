@@ -54,7 +54,7 @@ class Surrogate(Model):  # type: ignore[misc]
     def num_outputs(self) -> int:
         return int(self._whitened.shape[1])
 
-    def posterior(self, X: Tensor, *_: Any, **__: Any) -> TorchPosterior:  # noqa: N803
+    def posterior(self, X: Tensor, *_: Any, **__: Any) -> TorchPosterior:
         """Independent normals of shape (m, 1, S), for points of shape (m, 1, D)."""
         mean, sd = self._moments(X[:, 0].numpy())
         normal = torch.distributions.Normal(mean[:, None], sd[:, None], validate_args=False)

@@ -27,7 +27,8 @@ class Gaps:
         jumps = np.diff(self._given, prepend=self._given[0])
         cliffs = (jumps > _CLIFF) & (np.arange(len(jumps)) > 1)
         kept = np.cumsum(np.where(cliffs, _STEP, jumps))
-        self._kept = kept - kept[len(kept) // 2]
+        typical = int(len(kept) * K.get("q", 0.5))
+        self._kept, self.log_unit = kept - kept[typical], float(self._given[typical])
 
     def of(self, losses: Array) -> Array:
         above = losses / 2 - self._lowest

@@ -1,0 +1,25 @@
+"""How many trials the default sampler needs, beside five peers at their default settings.
+
+**OCO tasks.** The mark is the best peer's median loss after 60 trials. A task's figure is the
+trial at which our median loss reaches it, counted as 120 if it never does in 60. The peers start
+either on their own or from our defaults. With looks, a study opens with 16 looks at a quarter of
+the data, each counted as a quarter of a trial.
+
+**Other tasks.** Each searcher is ranked on each task by its median true loss, and 1 is best. We
+are clearly behind Optuna's GP where a one-sided Mann-Whitney test over the seeds gives p < 0.05.
+
+Intervals are 95%, by resampling seeds. Tasks "set aside" played no part in tuning the sampler.
+Every searcher has ten seeds, except BoTorch's default loop, which has three. Curves are kept in
+`benchmarks/trials/.curves`; without them this suite takes about an hour.
+"""
+
+from collections.abc import Iterable
+
+from benchmarks.harness import Figure
+
+
+def run() -> Iterable[Figure]:
+    from benchmarks.trials.figures import general_figures, oco_figures
+
+    yield from oco_figures()
+    yield from general_figures()
