@@ -2,6 +2,6 @@
 
 import sys
 
-from tuner.cli.main import main
+from tuner.cli.main import entry
 
-sys.exit(main())
+sys.exit(entry())

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -26,6 +27,7 @@ COMMANDS = {
 }
 """Each is a module here with `add_arguments(parser)` and `run(args) -> Output | None`."""
 
+_RUN_CODE = ("run", "simulate", "compare")
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
@@ -54,7 +56,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-_RUN_CODE = ("run", "simulate", "compare")
+def entry() -> int:
+    """The program itself, where a polite kill, as from `docker stop`, acts as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return main()
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:

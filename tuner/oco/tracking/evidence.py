@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 LOOKAHEAD, ALGORITHM, PREDICTOR = "algorithm.lookahead", "algorithm.kind", "predictor.kind"
 LOOKAHEADS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 THEORY_LEADS = 256
+FEW_LACKING = 0.2
 
 
 class Evidence:
@@ -69,7 +70,7 @@ class Evidence:
         return found
 
     def remarks(self, tuned: Params) -> list[str]:
-        found = [self._ties(tuned), self._folds(tuned), self._theory_in_words(tuned)]
+        found = [self._coverage(), self._ties(tuned), self._folds(tuned), self._theory_in_words(tuned)]
         if self.task.predictor.build(tuned).outside == "future":
             found.append("The predictor reads the future, so this setting cannot run live.")
         if self.task.keys.tune_on == "forecast-error":
@@ -106,6 +107,19 @@ class Evidence:
             return dict(zip(lookaheads, costs, strict=True))
         except OcoError:
             return {}
+
+    def _coverage(self) -> str:
+        """Whether the user's forecasts reach the rounds on which they are judged."""
+        episode = self.episode
+        if self.task.signals.noise or episode.outside is None:
+            return ""
+        lacking = episode.outside(episode.first, episode.rounds, 1).isnan().flatten(2).all(2)
+        if (share := float(lacking.double().mean())) < FEW_LACKING:
+            return ""
+        return (
+            f"Your forecasts cover only {1 - share:.0%} of the held-out rounds, so the verdict "
+            "says little about them. Set `until` in [problem] to where they end."
+        )
 
     def _ties(self, tuned: Params) -> str:
         """The unbroken run of lookaheads about the winner's that it cannot be told from."""

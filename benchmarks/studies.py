@@ -1,0 +1,69 @@
+"""The time per trial of each shipped study against the quick start's, and growth with size.
+
+A time per trial is that of a 24-trial search kept in memory, suggestions included, after loading.
+A study that takes over twice the quick start's says why at the top of its file. For growth, the
+quick start's defaults are evaluated on ten times the scenarios, and a random search with its
+journal is given ten times the trials. Memory is the growth of a fresh process's peak.
+"""
+
+import multiprocessing
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import tuner
+from benchmarks._memory import peak_memory
+from benchmarks.harness import Figure, best_time, duration, rounded
+from tuner.studyfile.document import StudyFile
+
+STUDIES = Path(__file__).parents[1] / "studies"
+QUICK_START = STUDIES / "quickstart.toml"
+TRIALS = 24
+
+
+def time_per_trial(path: Path) -> float:
+    task = tuner.load(path)
+    task.evaluate(task.defaults)
+    study = tuner.Study(task.space, store=None, starts=task.starts, noisy=task.noisy)
+    began = time.perf_counter()
+    study.optimize(task.objective, TRIALS, progress=False)
+    return (time.perf_counter() - began) / len(study.trials)
+
+
+def scenarios(scale: int) -> None:
+    task = tuner.load(StudyFile.read(QUICK_START).with_values({"noise.scenarios": 32 * scale}))
+    task.evaluate(task.defaults)
+
+
+def trials(scale: int) -> None:
+    with tempfile.TemporaryDirectory() as store:
+        study = tuner.Study({"x": tuner.Real(0, 1)}, store=store, sampler="random", mirror=False)
+        study.optimize(lambda params: params["x"], 300 * scale, progress=False)
+
+
+def footprints(job: Callable[[int], None]) -> list[tuple[float, float]]:
+    """Seconds and bytes at one and at ten times the size, beyond what the imports take."""
+    tuner.load(QUICK_START)
+    before = peak_memory()
+    return [(best_time(lambda s=s: job(s), 2), max(peak_memory() - before, 1)) for s in (1, 10)]
+
+
+def run() -> Iterable[Figure]:
+    time_per_trial(QUICK_START)  # The first search pays for the imports.
+    usual = time_per_trial(QUICK_START)
+    yield Figure("`quickstart`, per trial", usual * 1e3, "ms")
+    for path in sorted(set(STUDIES.glob("*.toml")) - {QUICK_START}):
+        seconds = time_per_trial(path)
+        name = f"`{path.stem}`, per trial, over the quick start"
+        yield Figure(name, seconds / usual, target=2, at_most=True, detail=duration(seconds))
+    for job in (scenarios, trials):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            (few, small), (many, large) = fresh.submit(footprints, job).result()
+        name = f"Ten times the {job.__name__}"
+        detail = f"{duration(few)}, then {duration(many)}"
+        yield Figure(f"{name}: time", many / few, target=12, at_most=True, detail=detail)
+        if job is scenarios:
+            detail = f"{rounded(small / 1e6)} MB, then {rounded(large / 1e6)} MB"
+            yield Figure(f"{name}: memory", large / small, target=12, at_most=True, detail=detail)
