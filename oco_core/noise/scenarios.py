@@ -46,7 +46,7 @@ class Scenarios:
         expected = self.signal[:, start : stop + leads].mT.clone(
             memory_format=torch.contiguous_format
         )
-        for lead, f in enumerate(self.response[: min(leads, total - start)]):
+        for lead, f in enumerate(self.response[: min(leads, max(0, total - start))]):
             # `expected` holds, by target, the forecast at this lead; each step unlearns one shock.
             targets = expected[..., lead:]
             unknown = shocks[..., : targets.shape[-1]]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from oco_core.errors import SettingError
 from oco_core.hyper import Tunable, lanewise
+from oco_core.limits import MAX_VALUES, require_at_most
 
 State = Any
 """A NamedTuple, possibly nested, of tensors and Python ints. Its tensors may hold NaN."""
@@ -125,6 +126,12 @@ def fading(value: Tensor, share: float, leads: int) -> Tensor:
 def present(values: Tensor) -> Tensor:
     """One where there is a value, zero at NaN."""
     return values.eq(values).to(values.dtype)
+
+
+def require_room(start: Tensor, each: int) -> None:
+    """Refuse a predictor that would hold `each` values for every entry of `start`."""
+    remedy = "Use a shorter season, fewer lags or fewer scenarios"
+    require_at_most("values in the predictor's state", start.numel() * each, MAX_VALUES, remedy)
 
 
 def least(value: float | Tensor) -> float:

@@ -81,7 +81,8 @@ class History:
 
         def some(values: Tensor, kept: int) -> Tensor:
             """The first few channels, of any scenario, as the coordinates of one signal."""
-            return values.movedim(-1, -1 - kept).flatten(0, -1 - kept)[:channels].movedim(0, -1)
+            by_channel = values.movedim(-1, -1 - kept).flatten(0, -1 - kept)
+            return by_channel[:channels].movedim(0, -1).double()
 
         def supplied(start: int, stop: int, leads: int) -> Tensor:
             assert self.outside is not None

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from oco_core.hyper import UNIT, Log, hyper, lanewise
-from oco_core.predictors.base import Vectorised, fading, least, present, steps_ahead
+from oco_core.predictors.base import Vectorised, fading, least, present, require_room, steps_ahead
 from oco_core.predictors.keys import persistence_key, season_key, season_rate_key
 from oco_core.predictors.scans import (
     along_phases,
@@ -75,6 +75,7 @@ class HoltWinters(Vectorised):
         return 2 * self.season + min(16, math.ceil(1 / max(least(self.level_rate), 1e-3)))
 
     def init(self, start: Tensor) -> Components:
+        require_room(start, 2 * self.season)
         zero, zeros = torch.zeros_like(start), start.new_zeros(*start.shape, self.season)
         return Components(start, start, zero, zero, zero, zeros, zeros)
 

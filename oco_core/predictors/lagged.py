@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from oco_core.predictors.base import Vectorised, present
+from oco_core.predictors.base import Vectorised, present, require_room
 from oco_core.predictors.filling import Filler
 from oco_core.predictors.scans import push
 
@@ -102,6 +102,7 @@ class Lagged(Vectorised):
             return start.new_zeros(*start.shape, *shape)
 
         width = len(self.offsets)
+        require_room(start, 2 * (self.offsets[-1] + LONGEST_WAIT) + width**2)
         last_value = torch.cat([zeros(1) + 1, zeros(width - 1)], -1)
         sums = self.sum_rows(zeros(1 + width, 0), zeros(1, 0), 0)
         return Lags(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from oco_core.errors import SettingError
 from oco_core.hyper import UNIT, Log, hyper, lanewise
-from oco_core.predictors.base import Vectorised, flat, least, present
+from oco_core.predictors.base import Vectorised, flat, least, present, require_room
 from oco_core.predictors.keys import season_key
 from oco_core.predictors.scans import (
     along_phases,
@@ -101,6 +101,7 @@ class SeasonalNaive(Vectorised):
         return self.season
 
     def init(self, start: Tensor) -> Cycle:
+        require_room(start, self.season)
         return Cycle(start, start.new_full((*start.shape, self.season), torch.nan))
 
     def forecast(self, state: Cycle, leads: int, outside: Tensor | None = None) -> Tensor:

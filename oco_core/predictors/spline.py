@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from oco_core.hyper import POSITIVE, UNIT, Linear, Log, hyper, lanewise
-from oco_core.predictors.base import Vectorised, fading, least, steps_ahead
+from oco_core.predictors.base import Vectorised, fading, least, require_room, steps_ahead
 from oco_core.predictors.filling import Filler
 from oco_core.predictors.history import History
 from oco_core.predictors.keys import persistence_key, season_key, season_rate_key
@@ -93,6 +93,7 @@ class Spline(Vectorised):
         return 2 * self.season + math.ceil(5 * reach)
 
     def init(self, start: Tensor) -> Splines:
+        require_room(start, 4 * self.season)
         zero, zeros = torch.zeros_like(start), start.new_zeros(*start.shape, self.season)
         profile = Profile(zeros, zeros, zero)
         return Splines(zero, zero, zero, zeros, profile, Filler.begin(start, self.season), 0)

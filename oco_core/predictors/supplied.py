@@ -5,6 +5,7 @@ with no forecast at all gets the predictor's own guess. Past the last lead that 
 stays NaN, which cuts the planning window short.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from oco_core.errors import SettingError
 from oco_core.hyper import NON_NEGATIVE, UNIT, Linear, Log, hyper, lanewise
-from oco_core.predictors.base import Vectorised, fading, flat, present, steps_ahead
+from oco_core.predictors.base import Vectorised, fading, flat, present, require_room, steps_ahead
 from oco_core.predictors.filling import Filler
 from oco_core.predictors.history import History
 from oco_core.predictors.keys import SEASON, persistence_key
@@ -48,7 +49,7 @@ class Supplied(Vectorised):
         own = flat(state.value, leads)
         if outside is None:
             return own
-        return _bridge(outside, own) if outside.isnan().any() else outside
+        return _bridge(outside, lambda: own)
 
     def update(self, state: Level, observed: Tensor, outside: Tensor | None = None) -> Level:
         return Level(fill_in(fill_in(observed, _first_lead(outside, observed)), state.value))
@@ -141,6 +142,7 @@ class Corrected(Vectorised):
         return 16
 
     def init(self, start: Tensor) -> Corrections:
+        require_room(start, self.fallback_season)
         zero = torch.zeros_like(start)
         filler = Filler.begin(start, self.fallback_season)
         return Corrections(zero, Average(zero, zero), Average(start, zero), filler)
@@ -149,7 +151,7 @@ class Corrected(Vectorised):
         if outside is None:
             return state.filler.ahead(leads)
         forecasts = self._correct(outside, state.recent, state.bias, state.signal)
-        return _bridge(forecasts, state.filler.ahead(leads)) if outside.isnan().any() else forecasts
+        return _bridge(forecasts, lambda: state.filler.ahead(leads))
 
     def update(
         self, state: Corrections, observed: Tensor, outside: Tensor | None = None
@@ -176,8 +178,7 @@ class Corrected(Vectorised):
         _, guesses, filler = state.filler.sweep(fill_in(series, outside[..., 0, :]))
         before = slice(None, -1)
         forecasts = self._correct(outside, recent[..., before], bias.at(before), signal.at(before))
-        if outside.isnan().any():
-            forecasts = _bridge(forecasts, guesses.ahead(leads))
+        forecasts = _bridge(forecasts, lambda: guesses.ahead(leads))
         return forecasts, Corrections(recent[..., -1], bias.at(-1), signal.at(-1), filler)
 
     def _correct(self, supplied: Tensor, recent: Tensor, bias: Average, signal: Average) -> Tensor:
@@ -206,8 +207,23 @@ def _required(outside: Tensor | None, kind: str) -> Tensor:
     return outside
 
 
-def _bridge(forecasts: Tensor, own: Tensor) -> Tensor:
-    """Fill the holes in `forecasts` (..., leads, k) along the shape of the guesses `own`."""
+def _bridge(forecasts: Tensor, own: Callable[[], Tensor]) -> Tensor:
+    """Fill the holes in `forecasts` (..., leads, k). Few of the k have any, so only they pay."""
+    missing = forecasts.isnan()
+    if not missing.any():
+        return forecasts
+    holed = missing[..., 0, :] | (missing[..., :-1, :] & ~missing[..., 1:, :]).any(-2)
+    places = holed.reshape(-1, holed.shape[-1]).any(0).nonzero().squeeze(-1)
+    if not len(places):
+        return forecasts
+    forecasts, guesses = torch.broadcast_tensors(forecasts, own())
+    return forecasts.index_copy(
+        -1, places, _interpolate(forecasts[..., places], guesses[..., places])
+    )
+
+
+def _interpolate(forecasts: Tensor, own: Tensor) -> Tensor:
+    """Join the leads that have a forecast along the shape of the guesses `own`."""
     gaps = (forecasts - own).mT
     gaps = prepend(torch.zeros_like(gaps[..., 0]), gaps)  # Lead -1 is the past, which is known.
     leads = gaps.shape[-1] - 1

@@ -19,9 +19,9 @@ def _most_taps(history: History) -> int:
 
 
 def _taps(history: History) -> int:
-    """Enough to reach past the longest season that fits in the range."""
+    """Enough to average a few of the longest season that fits in the range."""
     most = _most_taps(history)
-    reaches = [season + 2 for season in history.seasons if season + 2 <= most]
+    reaches = [min(most, 3 * season + 2) for season in history.seasons if season + 2 <= most]
     return max([*reaches, min(16, most // 2)])
 
 

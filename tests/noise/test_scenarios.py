@@ -80,6 +80,7 @@ def test_forecasts_are_the_same_however_they_are_asked_for():
     whole = drawn.outside(0, 50, 9)
     same(drawn.outside(17, 30, 4), whole[:, 17:30, :4])
     same(drawn.outside(45, 50, 9), whole[:, 45:])
+    assert drawn.outside(51, 53, 9).isnan().all()
     same(drawn.first(2).outside(0, 50, 9), whole[:2])
     same(pickle.loads(pickle.dumps(drawn.to("cpu").outside))(0, 50, 9), whole)
 

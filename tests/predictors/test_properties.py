@@ -6,6 +6,7 @@ import itertools
 import pytest
 import torch
 
+from oco_core.errors import SettingError
 from oco_core.hyper import Options, hypers, stack
 from oco_core.predictors import PREDICTORS, History, Predictor
 from tests.predictors.signals import load, make, operator_forecasts, with_gaps
@@ -138,6 +139,12 @@ def test_the_state_does_not_grow(predictor):
         return [leaf.untyped_storage().nbytes() for leaf in tensors]
 
     assert size(150) == size(1500)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in CAUSAL if "season" in hypers(PREDICTORS[kind])])
+def test_a_state_too_large_to_hold_is_refused(kind):
+    with pytest.raises(SettingError, match="shorter season"):
+        make(kind, season=1_000_000).init(torch.zeros(1000))
 
 
 def test_no_tensor_is_made_on_the_default_device(predictor):
