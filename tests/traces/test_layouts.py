@@ -90,6 +90,11 @@ def test_an_array_keeps_its_gaps_and_is_not_shared():
     assert not np.shares_memory(trace.values, array)
 
 
+def test_a_series_is_ordered_by_elapsed_time_and_a_lone_column_is_never_a_time():
+    assert read_trace(pd.Series([5, 6], pd.to_timedelta([2, 1], "h"))).values.tolist() == [[6], [5]]
+    assert read_trace(pd.Series([2, 1, 3], name="hours")).values.tolist() == [[2], [1], [3]]
+
+
 def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
     path = tmp_path / "a.xlsx"
     with pd.ExcelWriter(path) as book:

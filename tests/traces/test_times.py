@@ -67,6 +67,7 @@ def test_times_as_numbers_or_with_offsets(read, times):
         {"Date": HOURS.date, "Hour Ending": HOURS.hour + 1},
         {"year": HOURS.year, "month": HOURS.month, "day": HOURS.day, "hour": HOURS.hour},
         {"end": HOURS + pd.Timedelta("1h"), "start": HOURS, "day": HOURS.date},
+        {"from": HOURS, "valid to": "9999-12-31 00:00"},
         {"exported": "2024-05-01 12:00", "date": HOURS.date, "clock": HOURS.time},
     ],
 )

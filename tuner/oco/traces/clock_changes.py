@@ -25,6 +25,7 @@ _RULES = (
     "America/Mexico_City",
     "Asia/Jerusalem",
 )
+_EARLIEST, _LATEST = np.array(["1000", "3000"], "M8[us]").view(np.int64)
 
 
 def in_real_time(stamps: Stamps, series: Ticks, time_zone: str | None) -> Stamps:
@@ -87,7 +88,8 @@ def localized(times: pd.DatetimeIndex, zone: tzinfo | None) -> pd.DatetimeIndex:
 
 
 def _localize(ticks: Ticks, zone: ZoneInfo, summer: bool | NDArray[np.bool_]) -> Ticks:
-    times = pd.DatetimeIndex(ticks.view("M8[us]"))
+    is_real = (ticks > _EARLIEST) & (ticks < _LATEST)  # zones fail on a stand-in such as year 9999
+    times = pd.DatetimeIndex(np.where(is_real, ticks, NO_TIME).view("M8[us]"))
     ambiguous = np.broadcast_to(summer, ticks.shape).copy()
     return to_ticks(times.tz_localize(zone, ambiguous=ambiguous, nonexistent="NaT"))
 

@@ -66,9 +66,11 @@ def value_columns(sheet: Sheet, names: list[str]) -> list[str]:
         raise sheet.error(f"none of its columns holds numbers. It has {listed(sheet.names)}.")
     is_headed = any(not name.startswith("column ") for name in sheet.names)
     row_numbers = "column 1" if is_headed else None  # as pandas and R write them
-    return [
-        name for name in numeric if not is_counter(sheet, name) and name != row_numbers
-    ] or numeric
+    counters = [name for name in numeric if name == row_numbers or is_counter(sheet, name)]
+    if not 0 < len(counters) < len(numeric):
+        return numeric
+    sheet.notes.append(f"Left out {listed(counters)} as numbering the rows; see `column`.")
+    return [name for name in numeric if name not in counters]
 
 
 def read_values(sheet: Sheet, columns: list[str], keys: TraceKeys) -> Floats:

@@ -62,12 +62,16 @@ def _from_frame(origin: str, frame: pd.DataFrame) -> Sheet:
         frame = frame.set_axis(column_names([], frame.shape[1]), axis="columns")
     elif isinstance(frame.columns, pd.MultiIndex):
         frame = frame.set_axis([" ".join(map(str, name)) for name in frame.columns], axis="columns")
+    if isinstance(frame.index, pd.TimedeltaIndex):
+        frame = frame.rename_axis("elapsed")
     if any(frame.index.names) or not pd.api.types.is_numeric_dtype(frame.index):
         frame = frame.reset_index(allow_duplicates=True)
     frame = frame.set_axis(column_names(list(frame), frame.shape[1]), axis="columns")
     for name, dtype in frame.dtypes.items():
         if isinstance(dtype, pd.PeriodDtype):
             frame[name] = frame[name].dt.to_timestamp()
+        elif pd.api.types.is_timedelta64_dtype(dtype):
+            frame[name] = frame[name].dt.total_seconds()
     return Sheet(origin, frame.set_axis(pd.RangeIndex(1, len(frame) + 1)))
 
 

@@ -37,7 +37,7 @@ def is_counter(sheet: Sheet, name: str) -> bool:
 
 def find_times(sheet: Sheet, keys: TraceKeys) -> tuple[list[Stamps], set[str]]:
     """Every way that the sheet tells the time, the finest first, and the columns taken up."""
-    if keys.time == "none":
+    if keys.time == "none" or len(sheet.names) == 1:
         return [], set()
     if keys.time:
         names = [sheet.find(name) for name in as_list(keys.time)]
