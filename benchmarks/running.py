@@ -4,7 +4,7 @@ Busy workers: eight workers run 160 trials that sleep for half a second, propose
 sampler. Busy is the time inside the objective, as the workers clock it, over eight times the
 time from the start of trial 24 (by when the sampler has loaded) to the start of the last.
 
-Cost on the critical path: 300 trials that sleep for 20 ms, proposed at random, are run with the
+Cost on the critical path: 200 trials that sleep for 20 ms, proposed at random, are run with the
 journal and a new MLflow database, and again in memory. The figure is the difference in the mean
 gap between one trial's end and the next one's start.
 
@@ -55,7 +55,7 @@ def _busy_workers() -> Figure:
 
 def _critical_path() -> Figure:
     def gap(store: str | None) -> float:
-        spans = _spans(0.02, 300, store=store, sampler="random")
+        spans = _spans(0.02, 200, store=store, sampler="random")
         return statistics.fmean(after[0] - before[1] for before, after in pairwise(spans))
 
     with tempfile.TemporaryDirectory() as store:

@@ -91,7 +91,7 @@ class Results:
 
     @property
     def findings(self) -> Any:
-        """The JSON given to the latest `conclude`, or None."""
+        """The JSON given to `conclude`, or None if there is none or a trial has ended since."""
         return (self._ledger.history.conclusion or {}).get("findings")
 
     @property

@@ -145,6 +145,12 @@ def test_the_users_random_generators_are_untouched(tmp_path):
     assert (random.getstate(), np.random.get_state()[1].tolist()) == before
 
 
+def test_a_verdict_stands_until_another_trial_ends(tmp_path):
+    search(name="s", store=tmp_path).conclude({"best": np.float64(1.5)})
+    assert search(name="s", store=tmp_path).findings == {"best": 1.5}
+    assert search(name="s", store=tmp_path, trials=7).findings is None
+
+
 def test_no_store_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     study = search(name="a")

@@ -60,8 +60,9 @@ class Loop:
 
     def run(self) -> Stop:
         """Run until there is a reason to stop, and give it."""
+        jobs = (self._limit - len(self._desk.history.finished)) / self._lanes
         with (
-            runner_for(self._parcel, self._options) as runner,
+            runner_for(self._parcel, self._options, jobs) as runner,
             showing(self._desk.name, self._options.progress) as show,
         ):
             try:

@@ -25,8 +25,8 @@ class Runner(Protocol):
 
 
 @contextmanager
-def runner_for(parcel: Parcel, options: Options) -> Iterator[Runner]:
-    """The runner that the options ask for. Leaving it ends every process that it started."""
+def runner_for(parcel: Parcel, options: Options, jobs: float) -> Iterator[Runner]:
+    """A runner for at most so many jobs. Leaving it ends every process that it started."""
     with ExitStack() as held:
         workers = options.workers or 1
         isolate = options.isolate or getattr(parcel.objective, "isolate", False)
@@ -35,7 +35,10 @@ def runner_for(parcel: Parcel, options: Options) -> Iterator[Runner]:
             yield _Threads(held, borrowed.perform, borrowed.width)
         elif workers > 1 or isolate or options.trial_timeout is not None:
             crew = held.enter_context(Crew(parcel.wrap(), workers, options.trial_timeout))
-            yield _Threads(held, lambda job: crew.perform(job, parcel.pack), workers)
+            threads = _Threads(held, lambda job: crew.perform(job, parcel.pack), workers)
+            for _ in range(int(min(workers, jobs))):
+                threads.pool.submit(crew.hire)  # If that fails, the first job will say why.
+            yield threads
         else:
             yield _Here(parcel)
 
@@ -71,11 +74,11 @@ class _Threads:
         self._run = run
         self._width = width
         most = width if isinstance(width, int) else 2 * MAX_WORKERS
-        self._pool = ThreadPoolExecutor(most, thread_name_prefix="tuner")
-        held.callback(self._pool.shutdown, wait=False, cancel_futures=True)
+        self.pool = ThreadPoolExecutor(most, thread_name_prefix="tuner")
+        held.callback(self.pool.shutdown, wait=False, cancel_futures=True)
 
     def width(self) -> int:
         return self._width if isinstance(self._width, int) else self._width()
 
     def submit(self, job: Job, suspect: bool) -> Future[list[Outcome]]:
-        return self._pool.submit(self._run, job)
+        return self.pool.submit(self._run, job)

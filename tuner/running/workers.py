@@ -53,7 +53,7 @@ class Crew:
     def __exit__(self, *error: object) -> None:
         with self._mutex:
             self._dismissed = True
-            idle, busy = self._idle, self._all.difference(self._idle)
+            idle, busy = list(self._idle), self._all.difference(self._idle)
         for worker in idle:
             worker.hang_up()
         for worker in busy:
@@ -107,13 +107,23 @@ class Crew:
                 self._idle.append(worker)
         return outcomes
 
+    def hire(self) -> None:
+        """Start a worker ahead of need."""
+        worker = self._start()
+        with self._mutex:
+            self._idle.append(worker)
+
     def _take(self) -> Child:
+        with self._mutex:
+            while self._idle and not self._dismissed:
+                if (worker := self._idle.pop()).process.poll() is None:
+                    return worker
+        return self._start()
+
+    def _start(self) -> Child:
         with self._mutex:
             if self._dismissed:
                 raise CancelledError
-            while self._idle:
-                if (worker := self._idle.pop()).process.poll() is None:
-                    return worker
             worker = Child(__name__, self._env)
             self._all.add(worker)
         try:

@@ -20,7 +20,7 @@ class History:
         finished: The trials that have an outcome, in the order they got it.
         opening: The record with which the study was last opened for writing.
         closing: The record with which it was then closed, if it was.
-        conclusion: The latest verdict's record.
+        conclusion: The latest verdict's record, unless a trial has ended since.
         attached: For each file in the study's folder that MLflow should have, its hash.
         code: The hash of the objective's code.
         within: The user's own MLflow run that the study was last run under.
@@ -132,6 +132,7 @@ class History:
         if "seconds" in record:
             trial.started = record["time"] - record["seconds"]
         self.finished.append(trial)
+        self.conclusion = None
 
 
 def without_blanks(fields: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,8 @@ import json
 import os
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote, urlencode
@@ -16,6 +18,7 @@ LOCAL_UI = "http://127.0.0.1:5000"
 PLACE_FILE = "mlflow.json"
 STUDY_TAG = "tuner.study"
 TRIAL_TAG = "tuner.trial"
+_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 _SQLITE = "sqlite:///"
 
 
@@ -119,3 +122,15 @@ def telemetry_off() -> dict[str, str]:
     """The environment that turns MLflow's telemetry off, unless the user has chosen."""
     chosen = "MLFLOW_DISABLE_TELEMETRY" in os.environ
     return {} if chosen else {"MLFLOW_DISABLE_TELEMETRY": "true"}
+
+
+@contextmanager
+def few_retries() -> Iterator[None]:
+    """By default, a server that is down holds up one call for four minutes."""
+    chosen = _RETRIES in os.environ
+    os.environ.setdefault(_RETRIES, "1")
+    try:
+        yield
+    finally:
+        if not chosen:
+            os.environ.pop(_RETRIES, None)

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from tuner.errors import InputError
 from tuner.notes import redact
-from tuner.tracking.destination import Destination, database_file
-
-_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+from tuner.tracking.destination import Destination, database_file, few_retries
 
 
 def finished_runs(
@@ -28,7 +23,7 @@ def finished_runs(
     from tuner.tracking import client as mlflow
 
     try:
-        with _few_retries():
+        with few_retries():
             client = mlflow.connect(uri)
             found = client.get_experiment_by_name(name)
             runs = found and list(mlflow.runs(client, found.experiment_id, "status = 'FINISHED'"))
@@ -44,15 +39,3 @@ def finished_runs(
             f"tuner.Experiment(name, metric); it has {there or 'none'}."
         )
     return results
-
-
-@contextmanager
-def _few_retries() -> Iterator[None]:
-    """By default, a server that is down holds up one call for four minutes."""
-    chosen = _RETRIES in os.environ
-    os.environ.setdefault(_RETRIES, "1")
-    try:
-        yield
-    finally:
-        if not chosen:
-            del os.environ[_RETRIES]

@@ -20,7 +20,14 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from tuner.tracking.destination import STUDY_TAG, TRIAL_TAG, Destination, absolute, database_file
+from tuner.tracking.destination import (
+    STUDY_TAG,
+    TRIAL_TAG,
+    Destination,
+    absolute,
+    database_file,
+    few_retries,
+)
 
 WAIT_SECONDS = 120.0
 POLL_SECONDS = 0.02
@@ -105,7 +112,7 @@ def logging_to(address: RunAddress | None) -> Iterator[None]:
 def run_environment() -> dict[str, str]:
     """The variables that send another program's MLflow calls to the current trial's run."""
     if visit := _visit.get():
-        with suppress(Exception):  # With MLflow down, the program runs all the same.
+        with suppress(Exception), few_retries():  # With MLflow down, the program still runs.
             uri = visit.address.destination.uri
             run = visit.address.find().info
             return {"MLFLOW_TRACKING_URI": uri, "MLFLOW_RUN_ID": run.run_id}
