@@ -8,36 +8,21 @@ update.
 
 from collections.abc import Iterable
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.harness import SHARED_DATA, Figure, best_time, duration
-from benchmarks.production import LOOKAHEAD, SWITCHING_COST, demand
+from benchmarks._windows import window_time, with_cvxpy
+from benchmarks.harness import Figure, best_time, duration
+from benchmarks.rollouts import LOOKAHEAD, TAXI_COST, TAXI_UNIT, taxi
 from oco_core.hyper import build
 from oco_core.predictors import PREDICTORS, History, Outside, Predictor, forecast_errors, future
 from oco_core.smoothed import AFHC, Tracking, simulate
 
-TAXI = SHARED_DATA / "nab_nyc_taxi.csv"
 LARGEST = {"lasso": {"lags": 48, "penalty": 1e-3}, "wiener": {"taps": 200}}
 
 
-def cvxpy_window(values: np.ndarray) -> float:
-    import cvxpy as cp
-
-    plan, wanted, start = cp.Variable(LOOKAHEAD), cp.Parameter(LOOKAHEAD), cp.Parameter(1)
-    moves = cp.norm1(cp.diff(cp.hstack([start, plan])))
-    window = cp.Problem(cp.Minimize(cp.sum_squares(plan - wanted) / 2 + SWITCHING_COST * moves))
-
-    def solve(first: int) -> None:
-        wanted.value, start.value = values[first + 1 :][:LOOKAHEAD], values[first : first + 1]
-        window.solve(solver=cp.CLARABEL)
-
-    return best_time(lambda: [solve(first) for first in range(48)], 10) / 48
-
-
 def trial(predictor: Predictor, signal: Tensor, outside: Outside) -> None:
-    problem, algorithm = Tracking(SWITCHING_COST), AFHC(lookahead=LOOKAHEAD)
+    problem, algorithm = Tracking(TAXI_COST), AFHC(lookahead=LOOKAHEAD)
     rollout = simulate(problem, algorithm, predictor, signal, signal[0], outside)
     problem.round_costs(rollout.decisions, signal, signal[0])
 
@@ -76,11 +61,9 @@ def measure(name: str, predictor: Predictor, signal: Tensor, peer: float) -> Fig
 
 
 def run() -> Iterable[Figure]:
-    values = (
-        np.loadtxt(TAXI, delimiter=",", skiprows=1, usecols=1) if TAXI.exists() else demand(10_320)
-    )
-    signal = torch.from_numpy(values).view(-1, 1)
-    history, peer = History(signal[: 3 * len(signal) // 4]), cvxpy_window(values) * len(values)
+    signal, clarabel = taxi(), with_cvxpy(Tracking(TAXI_COST / TAXI_UNIT), LOOKAHEAD, 1)
+    peer = len(signal) * window_time(clarabel, signal.numpy() / TAXI_UNIT, LOOKAHEAD, 1, 48)
+    history = History(signal[: 3 * len(signal) // 4])
     for kind, cls in PREDICTORS.items():
         yield measure(f"`{kind}`", build(cls, history), signal, peer)
         if kind in LARGEST:

@@ -1,4 +1,4 @@
-"""Checking a covariance matrix, and taking its root."""
+"""Covariance matrices: checking and estimating them, their roots and inverses."""
 
 from typing import Any
 
@@ -55,6 +55,13 @@ def inverse(covariance: Tensor) -> Tensor:
     scaled, deviations = _correlations(covariance)
     inverted: Tensor = torch.linalg.pinv(scaled, rtol=ROUNDING, hermitian=True)
     return inverted / deviations.outer(deviations)
+
+
+def mean_product(first: Tensor, second: Tensor) -> Tensor:
+    """The mean over the first dimension of first second', on the rounds where both are whole."""
+    whole = ~(first.isnan().any(-1, keepdim=True) | second.isnan().any(-1, keepdim=True))
+    total = torch.einsum("t...a,t...b->...ab", first.where(whole, 0.0), second.where(whole, 0.0))
+    return total / whole.sum(0).clamp(min=1).unsqueeze(-1)
 
 
 def _correlations(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -46,7 +46,7 @@ def examine(shocks: Tensor) -> tuple[Shocks, dict[str, float], list[str]]:
         shape = Shocks("bounded")
     if memory.clear:
         notes.append(
-            f"Successive one-round errors are correlated ({memory.value:.2f}), where the model "
+            f"Successive fitted shocks are correlated ({memory.value:.2f}), where the model "
             "takes them to be independent, so its scenarios err differently from the data."
         )
     return shape, {"shock_autocorrelation": memory.value, "excess_kurtosis": kurtosis}, notes

@@ -13,6 +13,8 @@ from oco_core.noise.responses import Response
 from oco_core.noise.scenarios import Jitter, Scenarios
 from oco_core.noise.shocks import Shocks
 
+OVERLOOKED_ROUNDS = 4096  # how far back overlooked shocks count towards an error's covariance
+
 
 @dataclass(frozen=True, eq=False)
 class NoiseModel:
@@ -24,6 +26,7 @@ class NoiseModel:
     jitter: a number or (n,), the deviation of a fresh normal error in every single forecast.
     bias: a number, (n,) or (leads, n), the mean of forecast less truth.
     leads: how many leads are forecast; None for all.
+    overlooked: a response g whose g(1), g(2), ... add to the signal, but never to a forecast.
     """
 
     response: Response
@@ -32,6 +35,7 @@ class NoiseModel:
     jitter: Tensor | float = 0.0
     bias: Tensor | float = 0.0
     leads: int | None = None
+    overlooked: Response | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "covariance", as_covariance("covariance", self.covariance))
@@ -55,13 +59,16 @@ class NoiseModel:
     @property
     def efficient(self) -> bool:
         """Whether the forecasts are the best there can be, as the theory's bounds assume."""
-        return not (self._jitter.any() or self._bias.any())
+        return not (self._jitter.any() or self._bias.any() or self.overlooked)
 
     def error_covariances(self, leads: int) -> Tensor:
-        """(leads, n, n): at lead j, the sum over i <= j of f(i) Re f(i)', plus the jitter's."""
-        f = self.response.values(leads).to(self.covariance)
-        terms = f.square() * self.covariance if f.shape[-1] == 1 else f @ self.covariance @ f.mT
-        return terms.cumsum(0) + self._jitter.square().diag()
+        """(leads, n, n): at lead j, the sum over i <= j of f(i) Re f(i)', plus any other errors."""
+        f, others = self.response.values(leads).to(self.covariance), self._jitter.square().diag()
+        if self.overlooked is None:
+            return self._spread(f).cumsum(0) + others
+        g = _after_the_first(self.overlooked, leads + OVERLOOKED_ROUNDS).to(f)
+        whole, g = self._matrices(f) + self._matrices(g[:leads]), self._spread(g)
+        return (self._spread(whole) - g[:leads]).cumsum(0) + g.sum(0) + others
 
     def draw(self, base: Tensor, scenarios: int, seed: int, stream: int = 0) -> Scenarios:
         """Signals around `base` (T, n), which is y_{t|0}, with their forecasts.
@@ -83,13 +90,24 @@ class NoiseModel:
         rounds, _ = self._shape(base)
         f = self.response.values(rounds).to(base)
         jitter = Jitter(self._jitter.to(base), entropy, len(shocks)) if self._jitter.any() else None
+        foreseeable = signal = base + _convolve(f, shocks)
+        if self.overlooked is not None:
+            signal = signal + _convolve(_after_the_first(self.overlooked, rounds).to(f), shocks)
         return Scenarios(
-            signal=base + _convolve(f, shocks),
+            signal=signal,
+            foreseeable=foreseeable,
             shocks=shocks,
             response=f[: self.leads].clone(),
             bias=self._bias.to(base),
             jitter=jitter,
         )
+
+    def _spread(self, f: Tensor) -> Tensor:
+        """f Re f' for each of the values `f`."""
+        return f.square() * self.covariance if f.shape[-1] == 1 else f @ self.covariance @ f.mT
+
+    def _matrices(self, f: Tensor) -> Tensor:
+        return f.expand(-1, self.size, 1).squeeze(-1).diag_embed() if f.shape[-1] == 1 else f
 
     def _shape(self, base: Tensor) -> tuple[int, int]:
         if base.dim() != 2 or base.shape[1] != self.size or not len(base):
@@ -113,6 +131,11 @@ class NoiseModel:
         if rows.shape[-1] not in (1, self.size):
             raise SettingError(f"{name} has {rows.shape[-1]} values for {self.size} coordinates.")
         return rows.expand(-1, self.size)
+
+
+def _after_the_first(response: Response, count: int) -> Tensor:
+    """The values of `response`, with zero for f(0)."""
+    return torch.nn.functional.pad(response.values(count)[1:], (0, 0, 0, 0, 1, 0))
 
 
 def _convolve(f: Tensor, shocks: Tensor) -> Tensor:

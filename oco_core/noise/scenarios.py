@@ -30,6 +30,7 @@ class Scenarios:
     """S signals of T rounds under one noise model."""
 
     signal: Tensor  # (S, T, n)
+    foreseeable: Tensor  # (S, T, n) the signal, less any part that forecasts overlook
     shocks: Tensor  # (S, T, n)
     response: Tensor  # (leads, k, k) as far as there are forecasts
     bias: Tensor  # (1 or leads, n)
@@ -43,7 +44,7 @@ class Scenarios:
         count, total, n = self.signal.shape
         forecasts = self.signal.new_full((count, n, leads, stop - start), torch.nan)
         shocks = self.shocks[:, start : stop + leads].mT.contiguous()
-        expected = self.signal[:, start : stop + leads].mT.clone(
+        expected = self.foreseeable[:, start : stop + leads].mT.clone(
             memory_format=torch.contiguous_format
         )
         for lead, f in enumerate(self.response[: min(leads, max(0, total - start))]):
@@ -60,12 +61,13 @@ class Scenarios:
 
     def first(self, count: int) -> "Scenarios":
         """The first few scenarios, unchanged."""
-        return replace(self, signal=self.signal[:count], shocks=self.shocks[:count])
+        some = {name: getattr(self, name)[:count] for name in ("signal", "foreseeable", "shocks")}
+        return replace(self, **some)
 
     def to(self, device: torch.device | str) -> "Scenarios":
         """The same scenarios on `device`."""
         jitter = self.jitter and self.jitter._replace(deviation=self.jitter.deviation.to(device))
-        signal, shocks, response, bias = (
-            tensor.to(device) for tensor in (self.signal, self.shocks, self.response, self.bias)
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return Scenarios(
+            **{name: value.to(device) for name, value in tensors.items()}, jitter=jitter
         )
-        return Scenarios(signal, shocks, response, bias, jitter)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from oco_core.predictors.base import Vectorised, present, require_room
+from oco_core.predictors.base import Vectorised, flat, present, require_room
 from oco_core.predictors.filling import Filler
 from oco_core.predictors.scans import push
 
@@ -141,7 +141,7 @@ class Lagged(Vectorised):
         values = torch.cat([state.values, filled], -1)
         seen = torch.cat([state.seen, present(series)], -1)
         kept, total = state.values.shape[-1], series.shape[-1]
-        reads = len(_tables(self.offsets, leads, series.device).reads)
+        reads = len(_tables(self.offsets, leads, series.device).shifts)
         most = max(1, VALUES_AT_ONCE // (state.origin.numel() * max(reads, leads)))
         forecasts = series.new_empty(*series.shape[:-1], leads, total)
         fit, due, first = state.fit, state.due, 0
@@ -161,15 +161,9 @@ class Lagged(Vectorised):
 
     def _extrapolate(self, fit: Fit, known: Tensor, count: int, leads: int) -> Tensor:
         """The forecasts (..., leads, count) made after each of the last `count` known values."""
-        tables = _tables(self.offsets, leads, known.device)
-        weights = torch.nn.functional.pad(fit.weights, (0, 1))
-        from_past = weights.index_select(-1, tables.past).unflatten(-1, (leads, -1))
-        from_ahead = weights.neg().index_select(-1, tables.ahead).unflatten(-1, (leads, leads))
-        driven = from_past @ _shifted(known, tables.reads - 1, count) + fit.intercept.unsqueeze(-1)
-        ahead: Tensor = torch.linalg.solve_triangular(
-            from_ahead, driven, upper=False, unitriangular=True
-        )
-        return ahead
+        by_value, constant = _unrolled(fit.weights, fit.intercept, self.offsets, leads)
+        shifts = _tables(self.offsets, leads, known.device).shifts
+        return (by_value @ _shifted(known, shifts, count)).add_(constant)
 
     def _refit(self, fit: Fit, values: Tensor, seen: Tensor, now: int) -> tuple[Fit, int]:
         """The fit before round `now`, where `values` and `seen` end, and when the next is due."""
@@ -211,7 +205,7 @@ class Lagged(Vectorised):
 class _Tables(NamedTuple):
     """Where each weight acts in a window. The slot after the last weight holds zero."""
 
-    reads: Tensor  # (C,) how far back the values lie that some lead reads
+    shifts: Tensor  # (C,) how far before the latest lie the values that some lead reads
     past: Tensor  # (leads * C,) the slot that links each lead to each of them
     ahead: Tensor  # (leads * leads,) the slot that links each lead to each earlier lead
 
@@ -223,13 +217,30 @@ def _tables(offsets: tuple[int, ...], leads: int, device: torch.device) -> _Tabl
     slots[lags] = torch.arange(len(offsets), device=device)
     reads = (lags[:, None] - lead).clamp(min=1).unique()
     past, ahead = slots[lead[:, None] + reads], slots[(lead[:, None] - lead).clamp(min=0)]
-    return _Tables(reads, past.flatten(), ahead.flatten())
+    return _Tables(reads - 1, past.flatten(), ahead.flatten())
+
+
+# Tensors are keys by identity, so the live rounds between two refits share one result.
+@lru_cache(maxsize=4)
+def _unrolled(
+    weights: Tensor, intercept: Tensor, offsets: tuple[int, ...], leads: int
+) -> tuple[Tensor, Tensor]:
+    """Each lead as a function of known values alone: (..., leads, C) and (..., leads, 1)."""
+    tables = _tables(offsets, leads, weights.device)
+    slots = torch.nn.functional.pad(weights, (0, 1))
+    from_past = slots.index_select(-1, tables.past).unflatten(-1, (leads, -1))
+    from_ahead = slots.neg().index_select(-1, tables.ahead).unflatten(-1, (leads, leads))
+    direct = torch.cat([from_past, flat(intercept, leads)], -1)
+    whole = torch.linalg.solve_triangular(from_ahead, direct, upper=False, unitriangular=True)
+    return whole[..., :-1].contiguous(), whole[..., -1:].contiguous()
 
 
 def _shifted(values: Tensor, shifts: Tensor, count: int) -> Tensor:
     """The `count` values that end `shift` before the end, for each shift: (..., shifts, count)."""
     windows = values.unfold(-1, count, 1)
-    return windows[..., windows.shape[-2] - 1 - shifts, :]
+    places = windows.shape[-2] - 1 - shifts
+    # index_select is the quicker, but it would first copy windows that overlap.
+    return windows.index_select(-2, places) if count == 1 else windows[..., places, :]
 
 
 def _restrain(ahead: Tensor, fit: Fit, last: Tensor) -> Tensor:

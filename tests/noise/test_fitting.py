@@ -52,12 +52,27 @@ def test_jitter_is_told_from_shocks(variance):
         assert fitted.diagnostics["revision_correlation"] == pytest.approx(-0.5, abs=0.03)
 
 
-def test_forecasts_that_are_never_revised_are_called_out():
-    actuals = NoiseModel(responses.arma([0.9]), 1.0).draw(zeros(2000, 1) + 50, 1, 0).signal[0]
-    fitted = fit_logs(torch.full((2000, 4, 1), 50.0, dtype=torch.float64), actuals)
-    assert fitted.diagnostics["shock_autocorrelation"] == pytest.approx(0.9, abs=0.03)
-    assert "correlated" in fitted.notes[0]
-    assert "never revised" in fitted.notes[1]
+def test_the_errors_of_forecasts_that_are_never_revised_keep_their_persistence():
+    actuals = NoiseModel(responses.arma([0.9]), 1.0).draw(zeros(5000, 1) + 50, 1, 0).signal[0]
+    fitted = fit_logs(torch.full((5000, 4, 1), 50.0, dtype=torch.float64), actuals)
+    assert fitted.diagnostics["error_autocorrelation"] == pytest.approx(0.9, abs=0.03)
+    assert len(fitted.notes) == 1
+    assert "persist" in fitted.notes[0]
+    assert not fitted.model.efficient
+    np.testing.assert_allclose(
+        fitted.model.error_covariances(4).flatten(), actuals.var(), rtol=0.03
+    )
+
+    drawn = fitted.model.draw(fitted.base, 1, seed=5)
+    np.testing.assert_allclose(drawn.outside(0, 4000, 4), 50.0, atol=1e-3)
+    assert np.corrcoef(drawn.signal[0, 1:, 0], drawn.signal[0, :-1, 0])[0, 1] > 0.87
+
+
+def test_what_forecasts_take_up_is_told_from_what_they_overlook():
+    model = NoiseModel(COUPLED, COVARIANCE, overlooked=responses.arma([0.7]))
+    fitted = fit_logs(*logs(model, rounds=8000))
+    same(fitted.model.response.values(6), COUPLED.values(6), atol=0.02)
+    same(fitted.model.error_covariances(6), model.error_covariances(6), atol=0.4)
 
 
 @pytest.mark.parametrize("leads", [1, 2])

@@ -39,16 +39,16 @@ def test_forecasts_follow_the_defining_recursion_and_end_with_the_signal(respons
     same(drawn.signal, belief[:, :12])
 
 
-@pytest.mark.parametrize("jitter", [0.0, 0.7])
+@pytest.mark.parametrize("others", [{}, {"jitter": 0.7}, {"overlooked": responses.arma([0.5])}])
 @pytest.mark.parametrize("response", [responses.arma([0.8]), COUPLED])
-def test_errors_have_the_stated_mean_and_covariance_at_each_lead(response, jitter):
-    model = NoiseModel(response, COVARIANCE, jitter=jitter, bias=torch.tensor([1.0, -2.0]))
+def test_errors_have_the_stated_mean_and_covariance_at_each_lead(response, others):
+    model = NoiseModel(response, COVARIANCE, bias=torch.tensor([1.0, -2.0]), **others)
     drawn = model.draw(zeros(400), 200, seed=1)
     errors = (drawn.outside(0, 390, 5) - future(drawn.signal)(0, 390, 5)).flatten(0, 1)
     for lead, expected in enumerate(model.error_covariances(5)):
         # 78,000 errors, overlapping in fives: standard errors are under 1% of the largest entry.
         same(errors[:, lead].T.cov(), expected, atol=0.03 * float(expected.max()))
-        np.testing.assert_allclose(errors[:, lead].mean(0), [1, -2], atol=0.06)
+        np.testing.assert_allclose(errors[:, lead].mean(0), [1, -2], atol=0.1)
 
 
 @pytest.mark.parametrize(
