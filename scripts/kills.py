@@ -121,7 +121,8 @@ def torment(store: Path, kills: int, sampler: str, rng: random.Random) -> Counte
 
     (unbroken := store / "unbroken").mkdir()
     assert start(unbroken, trials, sampler, 0, "off").wait() == 0
-    assert finished(store) == finished(unbroken), "the sequence changed"
+    for ours, expected in zip(finished(store), finished(unbroken), strict=True):
+        assert ours == expected, f"the sequence changed: {ours}, and unbroken {expected}"
     lines = (folders.find(store, "kills") / "journal.jsonl").read_text().splitlines()
     told = [record["number"] for record in map(json.loads, lines) if record["event"] == "tell"]
     assert told == list(range(trials)), "a trial was lost or doubled"

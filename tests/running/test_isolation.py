@@ -136,15 +136,15 @@ def test_workers_share_the_cores_out(monkeypatch):
 def test_a_script_without_a_main_guard_runs_once_and_its_functions_are_themselves(tmp_path):
     (tmp_path / "helper.py").write_text("def double(x): return 2 * x")
     source = """
-        import helper, tuner
+        import helper, sys, tuner
         print("top")
         def relu(x): return max(x, 0)
-        space = {"f": tuner.Choice([relu, abs]), "n": 3}
-        loss = lambda p: print("noise") or helper.double(p["n"]) + (p["f"] is relu)
+        space = {"f": tuner.Choice([relu, abs])}
+        loss = lambda p: print("noise") or helper.double(int(sys.argv[1])) + (p["f"] is relu)
         study = tuner.minimize(loss, space, workers=2, store=None, sampler="random")
         print(sorted(trial.value for trial in study.trials))
     """
-    assert run_script(tmp_path, source) == "top\n[6.0, 7.0]\n"
+    assert run_script(tmp_path, source, "3") == "top\n[6.0, 7.0]\n"
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])

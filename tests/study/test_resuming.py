@@ -98,6 +98,19 @@ def test_a_trial_that_keeps_killing_the_process_is_isolated_and_fails(tmp_path):
     assert states.strip() == str([(1, "complete"), (2, "failed"), (3, "complete")])
 
 
+def test_a_trial_that_was_merely_unlucky_twice_gives_what_it_would_have(tmp_path):
+    source = """
+        import os, sys, tuner
+        os.own = 7  # State that no other process has.
+        killed = sys.argv[1] == "killed"
+        loss = lambda params: os._exit(9) if killed else os.own
+        print(tuner.minimize(loss, {"n": 1}, 1, name="s", sampler="random").best.value)
+    """
+    for _ in range(2):
+        start_script(tmp_path, source, "killed").communicate()
+    assert run_script(tmp_path, source, "spared") == "7.0\n"
+
+
 def test_a_full_disk_is_reported_with_the_result_and_the_study_goes_on_later(tmp_path):
     source = """
         import resource, sys, tuner

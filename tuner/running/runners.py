@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Protocol
 
 from tuner.errors import InputError
 from tuner.running.executors import Borrowed
-from tuner.running.jobs import Job, perform
+from tuner.running.jobs import Job, failed, perform
 from tuner.running.options import MAX_WORKERS, Options
 from tuner.running.outcomes import Outcome
 from tuner.running.shipping import Parcel
-from tuner.running.workers import Crew
+from tuner.running.workers import Crew, Lost
 
 
 class Runner(Protocol):
@@ -58,11 +59,16 @@ class _Here:
         return future
 
     def _apart(self, job: Job) -> list[Outcome]:
+        """Try a job in a worker. Only a crash counts against it, as it was not written for one."""
+        began = time.perf_counter()
         try:
-            with Crew(self._parcel.wrap(), 1, None) as crew:
-                return crew.perform(job, self._parcel.pack)
-        except InputError:  # This objective cannot leave the process.
-            return perform(self._parcel.objective, job)
+            with suppress(InputError), Crew(self._parcel.wrap(), 1, None) as crew:
+                outcomes = crew.exchange(self._parcel.pack(job), len(job.arguments))
+                if all(outcome.state != "failed" for outcome in outcomes):
+                    return outcomes
+        except Lost as lost:
+            return failed(job, str(lost), self._apart, began)
+        return perform(self._parcel.objective, job)
 
 
 class _Threads:

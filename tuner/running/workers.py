@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -127,7 +128,7 @@ class Crew:
             worker = Child(__name__, self._env)
             self._all.add(worker)
         try:
-            worker.send(self._wrapped)
+            worker.send((sys.argv, self._wrapped))
             problem = worker.receive()
         except EOFError:
             raise Lost(f"Its process {ending(self._drop(worker))} while starting.") from None
@@ -170,7 +171,7 @@ def serve(owner: Channel) -> None:
         # When memory runs out, Linux should pick a trial rather than the study.
         Path("/proc/self/oom_score_adj").write_text("1000")
     with suppress(EOFError):
-        wrapped = owner.receive()
+        sys.argv, wrapped = owner.receive()
         try:
             delivery = Delivery(wrapped)
         except Exception as error:
