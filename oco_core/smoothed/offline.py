@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from oco_core.smoothed.problem import Tracking
 from oco_core.smoothed.solvers.coordinates import coordinates
 from oco_core.smoothed.solvers.exact.chain import Chain
 from oco_core.smoothed.solvers.exact.sweep import swept_start
-from oco_core.smoothed.solvers.iterative.plans import certified_start
+from oco_core.smoothed.solvers.iterative.pieces import pieced_plans
 from oco_core.smoothed.solvers.windows import plan_window
 
 _REWEIGHTINGS = 200
@@ -43,7 +44,7 @@ def aligned(problem: Tracking, signal: Tensor, start: Tensor) -> tuple[Tensor, T
     """Check `signal` and `start`, and give them the same leading dimensions."""
     problem.check_signal(signal)
     problem.check_start(start, signal.shape[-1])
-    batch = torch.broadcast_shapes(signal.shape[:-2], start.shape[:-1])
+    batch = np.broadcast_shapes(signal.shape[:-2], start.shape[:-1])  # torch's imports SymPy
     return signal.expand(*batch, -1, -1), start.expand(*batch, -1)
 
 
@@ -76,7 +77,8 @@ def _best_start(problem: Tracking, signals: Tensor, guesses: Tensor) -> Tensor:
         lanes = (lane[~lane.isnan()] for lane in signals[..., 0] - origins)
         firsts = [[swept_start(chain, lane) if len(lane) else 0.0] for lane in lanes]
         return problem.project(origins + guesses.new_tensor(firsts))
-    starts = problem.project(certified_start(replace(problem, whole_units=False), signals, guesses))
+    smooth = pieced_plans(replace(problem, whole_units=False), signals, guesses, free=True)
+    starts = problem.project(smooth[:, 0])
     return _descend(problem, signals, starts) if problem.whole_units else starts
 
 
@@ -117,7 +119,9 @@ def _reweighted(problem: Tracking, signal: Tensor, start: Tensor) -> Tensor:
         over = problem.supply(action) > signal
         weights = torch.where(over, start.new_tensor(problem.over_weight), problem.under_weight)
         root = weights.sum(0).sqrt()
-        single = replace(problem, K=matrix * root[:, None], over_weight=1.0, under_weight=1.0)
+        single = replace(
+            problem, K=(matrix * root[:, None]).tolist(), over_weight=1.0, under_weight=1.0
+        )
         mean = problem.supply(start) * root + (weights * misses).sum(0) / root
         proposal = plan_window(single, mean[None], start, 1)[0]
         if torch.equal(problem.supply(proposal) > signal, over):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from oco_core.errors import SettingError
-from oco_core.hyper import build
+from oco_core.hyper import build, stack
 from oco_core.predictors.outside import future
 from oco_core.smoothed import (
     AFHC,
@@ -257,3 +257,8 @@ def test_an_algorithm_refuses_a_form_by_name(kind, name, form):
     problem = (FORMS | WHOLE)[name]
     with pytest.raises(SettingError, match=f"'{kind}' cannot take {form}"):
         build(ALGORITHMS[kind], problem).check(problem)
+
+
+def test_settings_cannot_be_stacked():
+    with pytest.raises(SettingError, match="one setting at a time"):
+        stack([MPC(caution=1.0), MPC(caution=2.0)])

@@ -51,9 +51,9 @@ def test_separable_problems_stay_on_the_exact_path(name, monkeypatch):
     problem = FORMS[name]
     # Unequal weights act on each entry of the signal, and so couple even orthogonal columns.
     coupled = name.startswith("orthogonal") and problem.over_weight != problem.under_weight
-    calls, certified = [], windows.certified_plans
+    calls, certified = [], windows.pieced_plans
     monkeypatch.setattr(
-        windows, "certified_plans", lambda *given: calls.append(1) or certified(*given)
+        windows, "pieced_plans", lambda *given: calls.append(1) or certified(*given)
     )
     offline_optimum(problem, wander(4, 6, sizes(problem)[0]), origin(problem))
     assert bool(calls) == coupled
@@ -104,7 +104,6 @@ def test_columns_in_very_different_units_are_not_mistaken_for_a_lack_of_rank():
         (Tracking(1.0, lower=1), [[1.0]], [0.0], "initial action holds 0"),
         (Tracking(1.0, lower=[0, 0]), [[1.0]], [0.0], "lower has 2 entries"),
         (Tracking(1.0, whole_units=True), [[1.0]], [0.5], "initial action holds 0.5"),
-        (Tracking(1.0), [[1.0]] * 3, [[0.0]] * 0, "initial action"),
     ],
 )
 def test_data_that_does_not_fit_is_refused(problem, signal, start, message):

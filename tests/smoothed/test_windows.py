@@ -8,7 +8,7 @@ import torch
 
 from oco_core.errors import SolverError
 from oco_core.smoothed import Tracking, best_static, offline_optimum, plan_window
-from oco_core.smoothed.solvers.iterative import programme, splitting
+from oco_core.smoothed.solvers.iterative import pieces, programme, splitting
 from tests.smoothed import oracles
 from tests.smoothed.forms import COUPLED, FORMS, WHOLE, origin, sizes, wander
 
@@ -155,3 +155,13 @@ def test_a_free_start_in_whole_units_agrees_with_brute_force(name):
     least = [oracles.cost(problem, every, y, every[:, :1]).min() for y in signals.numpy()]
     plans = offline_optimum(problem, signals)
     np.testing.assert_allclose(problem.cost(plans, signals, plans[:, 0]), least, atol=1e-9)
+
+
+@pytest.mark.parametrize("caution", [0.3, 12.0])
+@pytest.mark.parametrize("name", ["coupled-absolute-plain", "scalar-quadratic-all"])
+def test_an_optimum_spliced_from_pieces_is_the_optimum_of_the_whole(name, caution, monkeypatch):
+    problem = FORMS[name].with_caution(caution)
+    signals = wander(12, 2, 500, sizes(problem)[0], gaps=0.02)
+    whole = offline_optimum(problem, signals)
+    monkeypatch.setattr(pieces, "PIECE", 300)
+    np.testing.assert_allclose(offline_optimum(problem, signals), whole, rtol=0, atol=1e-8)

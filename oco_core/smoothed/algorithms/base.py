@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from oco_core.errors import SettingError
-from oco_core.hyper import NON_NEGATIVE, Between, Log, Tunable, hyper
+from oco_core.hyper import NON_NEGATIVE, Between, Log, Tunable, hyper, hypers
 from oco_core.limits import MAX_LOOKAHEAD
 from oco_core.smoothed.problem import Tracking
 
@@ -27,6 +27,14 @@ class Algorithm(Tunable, ABC):
     A NaN in a forecast or an observation marks a round with no hitting cost: a gap, or a round
     past the end of the forecasts.
     """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(isinstance(getattr(self, name), Tensor) for name in hypers(type(self))):
+            raise SettingError(
+                f"{type(self).__name__} was given a tensor of settings, but its rounds are already "
+                "solved as one batch. Give plain numbers, and run one setting at a time."
+            )
 
     def leads(self, problem: Tracking) -> int:
         """How many rounds of forecasts `decide` needs, the coming one included."""

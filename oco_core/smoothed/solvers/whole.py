@@ -14,7 +14,7 @@ from oco_core.errors import SolverError
 from oco_core.smoothed.problem import Tracking, weighted
 from oco_core.smoothed.solvers.exact.chain import TIE
 from oco_core.smoothed.solvers.exact.clamps import hold
-from oco_core.smoothed.solvers.iterative.plans import certified_plans
+from oco_core.smoothed.solvers.iterative.pieces import pieced_plans
 
 _LEAST_GAIN = 1e-10  # of the costs at stake; less than this is a tie, and nothing moves
 _STEPS = 1000
@@ -22,7 +22,7 @@ _STEPS = 1000
 
 def whole_plans(scalar: Tracking, forecasts: Tensor, starts: Tensor) -> Tensor:
     """Plans (batch, slots, 1) for `forecasts` (batch, slots, 1) from `starts` (batch, 1)."""
-    smooth = certified_plans(replace(scalar, whole_units=False), forecasts, starts)
+    smooth = pieced_plans(replace(scalar, whole_units=False), forecasts, starts)
     plans, targets = scalar.project(smooth + TIE).transpose(0, 1), forecasts.transpose(0, 1)
     for _ in range(_STEPS):
         raised = plans + _best_shift(scalar, plans, targets, starts, 1)

@@ -11,7 +11,7 @@ from oco_core.smoothed.solvers.coordinates import coordinates
 from oco_core.smoothed.solvers.exact.chain import Chain
 from oco_core.smoothed.solvers.exact.linear import is_linear, linear_plans
 from oco_core.smoothed.solvers.exact.plans import exact_plans
-from oco_core.smoothed.solvers.iterative.plans import certified_plans
+from oco_core.smoothed.solvers.iterative.pieces import pieced_plans
 from oco_core.smoothed.solvers.recurrence import recur
 from oco_core.smoothed.solvers.whole import whole_plans
 
@@ -65,5 +65,5 @@ def _in_turn(problem: Tracking, forecasts: Tensor, starts: Tensor, keep: int) ->
 
 
 def _solve(problem: Tracking, keep: int, forecasts: Tensor, starts: Tensor) -> Tensor:
-    solve = whole_plans if problem.whole_units else certified_plans
+    solve = whole_plans if problem.whole_units else pieced_plans
     return solve(problem, forecasts, starts)[:, :keep]

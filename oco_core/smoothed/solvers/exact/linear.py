@@ -6,7 +6,6 @@ x_t = decay_t x_{t-1} + drive_t. Affine maps compose, so the pass through time i
 
 import math
 
-import torch
 from torch import Tensor
 
 from oco_core.predictors.scans import linear_scan

@@ -6,15 +6,15 @@ from torch import Tensor
 from oco_core.smoothed.solvers.iterative.programme import Windows
 
 _ITERATIONS = 100
-_SOFTNESS = 1e-12  # keeps the Newton matrix positive definite in floating point
 _EACH_WINDOW = (0, 2, 3)
 
 
-def interior(windows: Windows, gap: float) -> tuple[Tensor, Tensor]:
+def interior(windows: Windows, gap: float, softness: float) -> tuple[Tensor, Tensor]:
     """Plans, and prices that lie beyond their limits where those bind, at a mean gap of `gap`.
 
     `room` (2, batch, slots, m) is each price's distance to its low and high limit, and `push`
     their multipliers. `side` is the slope of `room` in the price: zero where there is no limit.
+    `softness` keeps the Newton matrix positive definite in floating point.
     """
     x = torch.zeros_like(windows.pull)
     capped = windows.high.isfinite()
@@ -33,9 +33,7 @@ def interior(windows: Windows, gap: float) -> tuple[Tensor, Tensor]:
         if not going.any():
             break
         gradient, excess = windows.gradients(x, prices)
-        newton = windows.newton(
-            1 / (windows.programme.rows.give + (push / room).sum(0) + _SOFTNESS)
-        )
+        newton = windows.newton(1 / (windows.programme.rows.give + (push / room).sum(0) + softness))
 
         _, dp = newton(gradient, excess)
         droom = side * dp

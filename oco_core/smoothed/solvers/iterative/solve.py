@@ -23,9 +23,11 @@ _QUICK: list[tuple[Guess, int, float, int]] = [
     (partial(splitting.split, bursts=24, settled=1e-6), 3, 1e-9, 3),
 ]
 _SURE: list[tuple[Guess, int, float, int]] = [
-    (partial(interior, gap=1e-11), 4, 1e-10, 3),
-    (partial(interior, gap=1e-17), 8, 1e-12, 8),
-    (partial(interior, gap=1e-24), 8, 1e-13, 16),
+    (partial(interior, gap=1e-11, softness=1e-12), 4, 1e-10, 3),
+    (partial(interior, gap=1e-17, softness=1e-12), 8, 1e-12, 8),
+    # Nearly parallel columns of K need softer springs, and very long holds firmer ones.
+    (partial(interior, gap=1e-17, softness=1e-6), 8, 1e-5, 16),
+    (partial(interior, gap=1e-24, softness=1e-13), 8, 1e-13, 16),
 ]
 
 

@@ -55,6 +55,6 @@ def _factor_dense(diagonal: Tensor, below: Tensor) -> Solve:
 
     def solve(right: Tensor) -> Tensor:
         half = torch.linalg.solve_triangular(upper.mT, right.reshape(batch, -1, 1), upper=False)
-        return torch.linalg.solve_triangular(upper, half, upper=True).view_as(right)  # type: ignore[no-any-return]
+        return torch.linalg.solve_triangular(upper, half, upper=True).view_as(right)
 
     return solve
