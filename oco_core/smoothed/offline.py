@@ -119,9 +119,8 @@ def _reweighted(problem: Tracking, signal: Tensor, start: Tensor) -> Tensor:
         over = problem.supply(action) > signal
         weights = torch.where(over, start.new_tensor(problem.over_weight), problem.under_weight)
         root = weights.sum(0).sqrt()
-        single = replace(
-            problem, K=(matrix * root[:, None]).tolist(), over_weight=1.0, under_weight=1.0
-        )
+        rows = tuple(map(tuple, (matrix * root[:, None]).tolist()))
+        single = replace(problem, K=rows, over_weight=1.0, under_weight=1.0)
         mean = problem.supply(start) * root + (weights * misses).sum(0) / root
         proposal = plan_window(single, mean[None], start, 1)[0]
         if torch.equal(problem.supply(proposal) > signal, over):

@@ -20,6 +20,7 @@ from oco_core.smoothed import (
     simulate,
     simulation,
 )
+from oco_core.smoothed.solvers.exact import history
 from oco_core.smoothed.solvers.recurrence import recur
 from tests.smoothed.forms import FORMS, WHOLE, origin, play, sizes, wander
 
@@ -204,3 +205,12 @@ def test_perfect_sees_the_true_values_even_when_other_forecasts_are_at_hand():
     problem, signal = Tracking(0.0), wander(10, 10, 1)
     rollout = simulate(problem, MPC(), PERFECT, signal, origin(problem), future(signal + 1))
     np.testing.assert_allclose(rollout.decisions, signal, rtol=0, atol=1e-14)
+
+
+def test_lazy_decides_the_same_when_its_record_is_held_in_small_parts(monkeypatch):
+    problem, signal = FORMS["diagonal-absolute-all"].with_caution(5.0), wander(11, 2, 40, 2)
+    algorithm = ALGORITHMS["lazy"](lookahead=2)
+    whole = simulate(problem, algorithm, PERFECT, signal, origin(problem)).decisions
+    monkeypatch.setattr(history, "POINTS", 100)
+    parts = simulate(problem, algorithm, PERFECT, signal, origin(problem)).decisions
+    np.testing.assert_allclose(parts, whole, rtol=0, atol=1e-12)

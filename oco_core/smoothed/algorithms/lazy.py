@@ -21,7 +21,7 @@ from oco_core.smoothed.solvers.exact.chain import Chain
 from oco_core.smoothed.solvers.exact.clamps import hold
 from oco_core.smoothed.solvers.exact.history import first_past, pasts, slope_at
 
-_BLOCK = 4096  # rounds, summed over lanes, whose pasts are held at once
+_BLOCK = 16_384  # rounds, summed over lanes, whose pasts are held at once
 _BITS = 52
 
 
@@ -79,11 +79,11 @@ class Lazy(Cautious, LooksAhead):
         actions, lasts = seen.new_empty(seen.shape), []
         block = max(_BLOCK // state.action.numel(), 1)
         for chain, run in self._chains(problem, state.action):
-            past, bands = state.past[..., run, :, :], []
-            blocks = targets[..., run, :, :].split(block, -2), seen[..., run, :].split(block, -1)
-            for ahead, behind in zip(*blocks, strict=True):
-                lines = pasts(chain, past, behind)
-                bands.append(_band(chain, lines[..., :-1, :, :], ahead))
+            past, bands, done = state.past[..., run, :, :], [], 0
+            while done < seen.shape[-1]:
+                lines = pasts(chain, past, seen[..., run, done : done + block])
+                rounds = slice(done, done := done + lines.shape[-3] - 1)
+                bands.append(_band(chain, lines[..., :-1, :, :], targets[..., run, rounds, :]))
                 past = lines[..., -1, :, :]
             path = hold(state.action[..., run], torch.cat(bands, -1).movedim(-1, 1))
             actions[..., run, :] = path.movedim(0, -1)

@@ -15,6 +15,8 @@ from torch import Tensor
 
 from oco_core.smoothed.solvers.exact.chain import Chain
 
+POINTS = 1 << 20
+
 Line = tuple[list[float], list[float]]
 
 
@@ -27,12 +29,19 @@ def first_past(chain: Chain, start: Tensor) -> Tensor:
 def pasts(chain: Chain, past: Tensor, targets: Tensor) -> Tensor:
     """From `past` (..., 2, points), the polyline before each of `targets` (..., T) and after all.
 
-    The result is (..., T + 1, 2, longest), where short lines repeat their last point.
+    The result is (..., T + 1, 2, longest), where short lines repeat their last point. It stops
+    after fewer rounds, but at least one, if it would hold more than POINTS.
     """
     series = targets.reshape(-1, targets.shape[-1])
     kinks = chain.kinks(series).permute(1, 2, 0).tolist()
     lanes = zip(past.reshape(len(series), 2, -1).tolist(), series.tolist(), kinks, strict=True)
-    lines = list(joined.from_iterable(_lines(chain, *lane) for lane in lanes))
+    rounds = []
+    for each_lane in zip(*(_lines(chain, *lane) for lane in lanes), strict=True):
+        rounds.append(each_lane)
+        longest = max([len(xs) for xs, _ in each_lane])
+        if len(rounds) > 1 and len(rounds) * len(series) * longest > POINTS:
+            break
+    lines = list(joined.from_iterable(zip(*rounds, strict=True)))
     ends = np.array([0, *accumulate(len(line[0]) for line in lines)])
     index = np.minimum(ends[:-1, None] + np.arange(np.diff(ends).max()), ends[1:, None] - 1)
     flat = [np.fromiter(joined.from_iterable(part), float) for part in zip(*lines, strict=True)]
