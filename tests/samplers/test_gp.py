@@ -63,6 +63,17 @@ def test_a_linear_loss_reaches_its_corner_and_spends_the_budget_on_new_points():
     assert len(set(settings(trials))) == 40
 
 
+def test_it_leaves_a_plateau_that_is_the_best_seen_for_a_dip_beyond_a_rise():
+    space = {name: Real(0, 1, default=0.1) for name in "xyz"}
+
+    def loss(p):
+        beyond = p["x"] - 0.6
+        return 1.0 if beyond < 0 else 1 + 10 * beyond * (p["y"] - 0.3)
+
+    found = [best(search(space, loss, 16, seed=seed)).value < 1 for seed in range(6)]
+    assert all(found)
+
+
 def test_a_flat_loss_is_covered_evenly():
     trials = search({"x": UNIT}, lambda p: 7.0, 16)
     assert np.diff(sorted(trial.params["x"] for trial in trials)).max() < 0.2

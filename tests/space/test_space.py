@@ -175,6 +175,10 @@ def test_a_description_rebuilds_the_space_and_tells_spaces_apart():
     assert Space({**BRANCHED, "rate": Real(1e-3, 1, default=0.1)}).describe() != described
 
 
+def test_a_set_of_options_has_one_order():
+    assert Choice({"c", "a", "b"}).options == ["a", "b", "c"]
+
+
 def test_the_order_of_declaration_changes_no_draw():
     assert drawn(Space(BRANCHED)) == drawn(Space(dict(reversed(BRANCHED.items()))))
 

@@ -55,6 +55,9 @@ class Sampler(ABC):
         Running trials are pending. `prior` holds trials of other studies on the same space.
         """
 
+    def prepare(self) -> None:  # noqa: B027 (most samplers load nothing)
+        """Load what proposing will need, at a time when the wait costs nothing."""
+
     def recommend(self, space: Space, goal: Goal, trials: Sequence[Trial]) -> Recommendation | None:
         """The best scored trial, or None if there is none.
 

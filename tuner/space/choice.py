@@ -31,7 +31,7 @@ class Choice(Parameter):
             given = given[: MAX_OPTIONS + 1]
         if isinstance(given, Iterable) and not isinstance(given, str | bytes):
             # A set's order changes between processes, and a study must not.
-            ordered = sorted(given, key=_key) if isinstance(given, Set) else given
+            ordered = sorted(given, key=option_key) if isinstance(given, Set) else given
             object.__setattr__(self, "options", [plain(option) for option in ordered])
 
     @property

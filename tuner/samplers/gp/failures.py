@@ -46,7 +46,7 @@ def chance_of_success(
 def _chance_of_fluke(points: Array, failed: np.ndarray) -> float:
     """How often a trial has succeeded when the nearest earlier one had failed.
 
-    It starts at a half. Each such success raises it, and each such failure beyond them cuts it fivefold.
+    It starts at a half. Such successes raise it; each failure beyond their number cuts it fivefold.
     """
     later = np.arange(len(points))[:, None] <= np.arange(len(points))
     nearest = np.where(later, np.inf, cdist(points, points)).argmin(axis=1)

@@ -55,7 +55,7 @@ class History:
         return bool((self.outcomes == self.outcomes[:1]).all())
 
     @property
-    def feasible(self) -> Array:
+    def feasible(self) -> np.ndarray:
         return np.asarray((self.outcomes[:, self.objectives :] <= self.ceilings).all(axis=1))
 
     def ranking(self) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from tuner.samplers.draws import Tried, generator
 from tuner.samplers.goal import Goal
 from tuner.samplers.gp.history import read
 from tuner.samplers.gp.opening import opening, space_filling
+from tuner.samplers.gp.knobs import K
+from tuner.samplers.gp.plateaus import far_from, on_plateau
 from tuner.samplers.noise import PROBE, is_noisy
 from tuner.space import Space
 from tuner.trial import Trial
@@ -35,6 +38,9 @@ class GPSampler(Sampler):
     @property
     def name(self) -> str:
         return "gp" if self.acquisition == "ei" else "gp-pi"
+
+    def prepare(self) -> None:
+        import_module("tuner.samplers.gp.decisions")
 
     def suggest(
         self,
@@ -87,6 +93,9 @@ class GPSampler(Sampler):
         tried = Tried(space, [trial for trial in trials if looking or trial.share == 1])
         # A probe that found no noise is a twin, which would only hide the roughness of the loss.
         history = read(space, goal, [t for t in trials if noisy or t.origin != PROBE], prior)
+        if not noisy and len(trials) % K.get("plat", 3) and on_plateau(space, history):
+            params = tried.fresh(far_from(space, history, rng), rng)
+            return None if params is None else Proposal(params, "explore")
         if not history.flat and space.size != 1:
             from tuner.samplers.gp.decisions import propose
 

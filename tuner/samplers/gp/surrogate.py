@@ -29,7 +29,7 @@ Score = Callable[[Array], Array]
 _LEAST_VARIANCE = 1e-12
 
 
-class Surrogate(Model):  # type: ignore[misc]
+class Surrogate(Model):
     """A zero-mean process with a Matern kernel plus a trend, conditioned on (n, D) points.
 
     It gives what `SingleTaskGP` gives for single points, but scores any number of them against
@@ -121,7 +121,7 @@ def _cholesky(covariance: Tensor, noise: Tensor) -> Tensor:
     for _ in range(12):
         factor, failed = torch.linalg.cholesky_ex(covariance + torch.diag(noise + jitter))
         if not failed:
-            return factor  # type: ignore[no-any-return]
+            return factor
         jitter = 10 * (jitter + _LEAST_VARIANCE)
     raise np.linalg.LinAlgError("The covariance of the trials is not positive definite.")
 

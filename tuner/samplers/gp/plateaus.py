@@ -1,0 +1,45 @@
+"""Getting off a plateau, such as that of all the controllers that never move.
+
+Where the best loss is the same over a wide region, a model sees a broad minimum and measures it
+again and again. Nothing there tells which way to go, so the trials are better spread out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tuner.samplers.gp.features import features_of
+from tuner.samplers.gp.history import History
+from tuner.space import Space
+from tuner.trial import Params
+
+_TIE = 1e-9
+_WIDE = 0.1
+"""The part of a range that ties must span, so that a minimum found exactly is no plateau."""
+_CANDIDATES = 64
+_RECENT = 500
+
+
+def on_plateau(space: Space, history: History) -> bool:
+    """Whether settings far apart tie for the best loss, to within rounding."""
+    if history.objectives > 1 or history.flat or not history.feasible.any():
+        return False
+    losses = np.where(history.feasible, history.outcomes[:, 0] / 2, np.inf)
+    gaps = losses - losses.min()
+    rounding = _TIE * min(abs(losses.min()), np.median(gaps[gaps > 0]) if gaps.any() else 0)
+    features = features_of(space)
+    tied = features(history.codes[gaps <= rounding])[:, : len(features.ranges)]
+    return bool(np.ptp(tied, axis=0).max(initial=0) > _WIDE)
+
+
+def far_from(space: Space, history: History, rng: np.random.Generator) -> Iterator[Params]:
+    """Random settings, those farthest from every trial first."""
+    from scipy.spatial.distance import cdist
+
+    features = features_of(space)
+    known = np.vstack([part[-_RECENT:] for part in (history.codes, history.failed, history.pending)])
+    drawn = space.draw(rng.random((_CANDIDATES, len(space.names))))
+    room = cdist(features(drawn), features(known)).min(axis=1)
+    return map(space.decode, drawn[np.argsort(-room, kind="stable")])
