@@ -3,8 +3,8 @@
 The problem is that of studies/hint-exponents.toml: costs that miss a constant hint by T^(-a/2).
 An exponent is the slope of the logarithm of the mean over 32 scenarios against log T, for T from
 125 to 8,000. For the other algorithms a = 0, the theory's exponent is an upper bound, and
-violation is the kind that each one bounds. Their negative regret counts as 0, and 1 is added to both
-measures, so that none at all has the exponent 0.
+violation is the kind that each one bounds. Their negative regret counts as 0, and 1 is added to
+both measures, so that none at all has the exponent 0.
 """
 
 from collections.abc import Iterable
