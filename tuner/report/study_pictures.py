@@ -55,9 +55,9 @@ def search_pictures(study: Results) -> list[Picture]:
         if len(names) > 1 and shares:
             pictures.append(_importances({n: share for n, share in shares.items() if n in names}))
         names.sort(key=lambda name: -shares.get(name, 0))
-        modelled = [name for name in names if not beliefs or name in beliefs.slices]
-        if modelled and len(values) > 1:
-            pictures.append(parameters.surrogate(study, modelled, beliefs, scale, label))
+        active = [name for name in names if not beliefs or name in beliefs.best]
+        if active and len(values) > 1:
+            pictures.append(parameters.surrogate(study, active, beliefs, scale, label))
     if names and any(trial.state == "failed" for trial in study.trials):
         pictures.append(parameters.failures(study, names))
     return pictures
