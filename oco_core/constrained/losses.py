@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +19,7 @@ class Loss(ABC):
 
     def gradient(self, x: Tensor, observed: Tensor) -> Tensor:
         """The gradient in x, broadcastable to (..., p)."""
-        batch = torch.broadcast_shapes(x.shape[:-1], observed.shape[:-1])
+        batch = np.broadcast_shapes(x.shape[:-1], observed.shape[:-1])
         with torch.inference_mode(False), torch.enable_grad():
             x = x.expand(*batch, -1).clone().requires_grad_()
             return torch.autograd.grad(self.value(x, observed.clone()).sum(), x)[0]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -80,7 +81,7 @@ def simulate(
     start = setting.domain.middle if start is None else start
     _check(setting, signal, start, warm_up)
     algorithm.check(setting)
-    batch = torch.broadcast_shapes(signal.shape[:-2], start.shape[:-1])
+    batch = torch.Size(np.broadcast_shapes(signal.shape[:-2], start.shape[:-1]))
     require_at_most("lanes", batch.numel(), MAX_LANES, "Run fewer settings or scenarios at once")
     state = algorithm.init(setting, start.expand(*batch, -1).clone())
     hints = Hints(setting, predictor, signal, outside, batch)

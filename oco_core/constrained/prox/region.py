@@ -1,5 +1,6 @@
 """A domain and its constraints, prepared once for many inner steps."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -151,8 +152,8 @@ def _polished(problem: Problem, x: Tensor, multipliers: Tensor) -> tuple[Tensor,
 def _joined(first: Constraints, second: Constraints) -> Constraints:
     """The rows of `first`, then those of `second`."""
     both = (first, second)
-    A_batch = torch.broadcast_shapes(*(rows.A.shape[:-2] for rows in both))
-    b_batch = torch.broadcast_shapes(*(rows.b.shape[:-1] for rows in both))
+    A_batch = np.broadcast_shapes(*(rows.A.shape[:-2] for rows in both))
+    b_batch = np.broadcast_shapes(*(rows.b.shape[:-1] for rows in both))
     A = torch.cat([rows.A.expand(*A_batch, -1, -1) for rows in both], -2)
     b = torch.cat([rows.b.expand(*b_batch, -1) for rows in both], -1)
     if first.Q is None and second.Q is None:
