@@ -2,7 +2,7 @@
 
 Busy workers: eight workers run 160 trials that sleep for half a second, proposed by the default
 sampler. Busy is the time inside the objective, as the workers clock it, over eight times the
-time from the start of trial 24 (by when the sampler has loaded) to the start of the last.
+time from the start of the eighth trial to the start of the last.
 
 Cost on the critical path: 200 trials that sleep for 20 ms, proposed at random, are run with the
 journal and a new MLflow database, and again in memory. The figure is the difference in the mean
@@ -47,7 +47,7 @@ def _spans(seconds: float, trials: int, **options: object) -> list[tuple[float, 
 def _busy_workers() -> Figure:
     with tempfile.TemporaryDirectory() as store:
         spans = _spans(0.5, 160, store=store, workers=WORKERS)
-    first, last = spans[3 * WORKERS][0], spans[-1][0]
+    first, last = spans[WORKERS - 1][0], spans[-1][0]
     busy = sum(max(0.0, min(end, last) - max(begin, first)) for begin, end in spans)
     share = 100 * busy / (WORKERS * (last - first))
     return Figure("Eight workers on half-second trials are busy", share, "%", target=90)

@@ -61,7 +61,8 @@ def finished(store: Path) -> list[tuple[object, ...]]:
 
 def mirrored(store: Path) -> int:
     """When the mirror last took stock of MLflow, which it does once it has loaded."""
-    return max((file.stat().st_mtime_ns for file in store.rglob("mlflow.json")), default=0)
+    files = store.glob("mlruns/studies/*/*/mlflow.json")
+    return max((file.stat().st_mtime_ns for file in files), default=0)
 
 
 def kill(driver: psutil.Popen) -> bool:

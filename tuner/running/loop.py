@@ -67,6 +67,9 @@ class Loop:
         ):
             try:
                 self._show(show)
+                if runner.width() > 1 and jobs > runner.width():
+                    # While the workers start. Later, all of them would sit waiting for it.
+                    self._desk.plan.sampler.prepare()
                 while self._supply(runner):
                     wait(self._flying, return_when=FIRST_COMPLETED)
                     self._collect()
