@@ -207,6 +207,16 @@ def test_perfect_sees_the_true_values_even_when_other_forecasts_are_at_hand():
     np.testing.assert_allclose(rollout.decisions, signal, rtol=0, atol=1e-14)
 
 
+@pytest.mark.parametrize("under", [1.0, 3.0])
+def test_lazy_decides_the_same_when_a_long_record_is_updated_as_an_array(monkeypatch, under):
+    problem, ramp = Tracking(2000.0, under_weight=under), torch.arange(200.0).double()[:, None]
+    job = (problem, ALGORITHMS["lazy"](lookahead=2), PERFECT, ramp, ramp[0])
+    packed = simulate(*job)
+    assert packed.algorithm_state.past.shape[-1] > 2 * history.SHORT
+    monkeypatch.setattr(history, "SHORT", 10**6)
+    assert torch.equal(simulate(*job).decisions, packed.decisions)
+
+
 def test_lazy_decides_the_same_when_its_record_is_held_in_small_parts(monkeypatch):
     problem, signal = FORMS["diagonal-absolute-all"].with_caution(5.0), wander(11, 2, 40, 2)
     algorithm = ALGORITHMS["lazy"](lookahead=2)

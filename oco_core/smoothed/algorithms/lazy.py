@@ -108,12 +108,12 @@ def _band(chain: Chain, past: Tensor, targets: Tensor) -> Tensor:
     bracket is narrowed to the last bit: by halves, or by many parts at once for a small batch.
     """
     shape = targets.shape[:-1]
-    lines = past.reshape(-1, *past.shape[-2:])
-    slots = targets.reshape(len(lines), -1).T.contiguous()
+    xs, slopes = (part.reshape(-1, past.shape[-1]).contiguous() for part in past.unbind(-2))
+    slots = targets.reshape(len(xs), -1).T.contiguous()
     margin = float(chain.whole)  # in whole units a slope crosses zero beside its target
-    lowest = torch.minimum(slots.nan_to_num(torch.inf).amin(0), lines[:, 0, 0]) - margin
-    highest = torch.maximum(slots.nan_to_num(-torch.inf).amax(0), lines[:, 0, -1]) + margin
-    bits = max(10 - len(lines).bit_length(), 1)
+    lowest = torch.minimum(slots.nan_to_num(torch.inf).amin(0), xs[:, 0]) - margin
+    highest = torch.maximum(slots.nan_to_num(-torch.inf).amax(0), xs[:, -1]) + margin
+    bits = max(10 - len(xs).bit_length(), 1)
     cuts = torch.arange(1, 2**bits, dtype=slots.dtype, device=slots.device)[:, None]
     beyond = slots.new_tensor([chain.down, -chain.up]).view(2, 1, 1)
     gaps = slots.isnan().any(1).tolist()
@@ -126,7 +126,7 @@ def _band(chain: Chain, past: Tensor, targets: Tensor) -> Tensor:
         for slot, gap in zip(slots.unbind()[::-1], gaps[::-1], strict=True):
             own = chain.slope(x, slot)
             slope.clamp_(-chain.up, chain.down).add_(own.nan_to_num_() if gap else own)
-        slope += slope_at(lines, x.flatten(0, 1).T.contiguous()).T.reshape(x.shape)
+        slope += slope_at(xs, slopes, x.flatten(0, 1).T.contiguous()).T.reshape(x.shape)
         low = torch.addcmul(low, (slope < 0).sum(1, keepdim=True).to(x.dtype), width)
     band = torch.stack([low[0, 0], low[1, 0] + width])
     band = band.where(~slots[0].isnan(), band.new_tensor([[-torch.inf], [torch.inf]]))
