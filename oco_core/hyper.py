@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -30,9 +31,9 @@ class Between:
             return self.holds(value.min().item()) and self.holds(value.max().item())
         if isinstance(value, bool) or not isinstance(value, Integral if self.whole else Real):
             return False
-        number = float(value)  # type: ignore[arg-type]
-        return (
-            math.isfinite(number)
+        number: Any = value
+        return bool(
+            abs(number) <= sys.float_info.max  # which also refuses an integer that no float holds
             and (number > self.low if self.above else number >= self.low)
             and (number < self.high if self.below else number <= self.high)
         )
@@ -43,7 +44,9 @@ class Between:
             ends.append(f"{'above' if self.above else 'at least'} {self.low:.10g}")
         if self.high < math.inf:
             ends.append(f"{'below' if self.below else 'at most'} {self.high:.10g}")
-        return " ".join(["a whole number" if self.whole else "a number", " and ".join(ends)]).strip()
+        return " ".join(
+            ["a whole number" if self.whole else "a number", " and ".join(ends)]
+        ).strip()
 
 
 @dataclass(frozen=True, init=False)
@@ -159,9 +162,13 @@ class Tunable:
 T = TypeVar("T", bound=Tunable)
 
 
-@cache
 def hypers(cls: type[Tunable]) -> dict[str, Hyper]:
     """The declarations of a class, in order."""
+    return _declared(cls)  # type: ignore[arg-type]  # (a class is hashable)
+
+
+@cache
+def _declared(cls: type[Tunable]) -> dict[str, Hyper]:
     return {f.name: f.metadata["hyper"] for f in dataclasses.fields(cls) if "hyper" in f.metadata}
 
 

@@ -30,7 +30,7 @@ class Kinds(Mapping[str, type[T]]):
     @cached_property
     def _classes(self) -> dict[str, type[T]]:
         root = importlib.import_module(self.package)
-        found = {}
+        found: dict[str, Any] = {}
         for module in pkgutil.walk_packages(root.__path__, f"{self.package}."):
             for cls in vars(importlib.import_module(module.name)).values():
                 if inspect.isclass(cls) and "kind" in vars(cls) and issubclass(cls, self.base):
@@ -67,8 +67,8 @@ def load_class(reference: str, folder: Path, base: type[Any]) -> Any:
     path = (folder / file).resolve()
     if not path.is_file():
         raise SettingError(f"{reference!r} names {path}, which does not exist. Correct the path.")
-    cls = getattr(_run_file(path), name, None)
-    if not (inspect.isclass(cls) and issubclass(cls, base)):
+    cls: Any = getattr(_run_file(path), name, None)
+    if base not in getattr(cls, "__mro__", ()):
         raise SettingError(
             f"{path} has no class {name!r} that derives from {base.__module__}.{base.__name__}."
         )
@@ -86,6 +86,9 @@ def _run_file(path: Path) -> types.ModuleType:
     if name not in sys.modules:
         module = sys.modules[name] = types.ModuleType(name)
         module.__file__ = str(path)
+        if str(path.parent) not in sys.path:
+            # So that it can import the files beside it. Last, so that they hide no library.
+            sys.path.append(str(path.parent))
         try:
             exec(compile(source, path, "exec"), vars(module))
         except Exception as error:

@@ -136,8 +136,9 @@ def _log_notes(
         )
     elif unexplained > 0.25:
         notes.append(
-            f"The latest error explains only {max(0, 1 - unexplained):.0%} of how forecasts are revised. "
-            "The model lacks the rest, so its errors grow less with the lead than the real ones."
+            f"The latest error explains only {max(0, 1 - unexplained):.0%} of how forecasts are "
+            "revised. The model lacks the rest, so its errors grow less with the lead than the "
+            "real ones."
         )
     return notes
 

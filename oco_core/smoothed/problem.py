@@ -198,10 +198,12 @@ class Tracking:
 
     def check_start(self, start: Tensor, entries: int) -> None:
         """Refuse a `start` (..., d) that is not an allowed action, for a signal of `entries`."""
-        if start.dtype != torch.float64 or start.shape[-1:] != (self.action_size(entries),):
+        if start.dtype != torch.float64:
+            raise SettingError(f"the initial action is {start.dtype}, but must be torch.float64.")
+        if start.shape[-1:] != (self.action_size(entries),):
             raise SettingError(
-                f"the initial action is {start.dtype} of shape {tuple(start.shape)}, but must be "
-                f"torch.float64 with {self.action_size(entries)} entries, one for each column of K."
+                f"the initial action has {start.shape[-1] if start.dim() else 'no'} entries, but "
+                f"must have {self.action_size(entries)}, one for each column of K."
             )
         refused = ~(start.isfinite() & (self.project(start) == start))
         if refused.any():

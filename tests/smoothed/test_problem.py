@@ -98,7 +98,7 @@ def test_columns_in_very_different_units_are_not_mistaken_for_a_lack_of_rank():
     [
         (Tracking(1.0), [1.0, 2.0], [0.0], r"shape \(2,\), but must be"),
         (Tracking(1.0), [[math.inf]], [0.0], "infinite value"),
-        (Tracking(1.0), [[1.0]], [0.0, 0.0], "with 1 entries"),
+        (Tracking(1.0), [[1.0]], [0.0, 0.0], "must have 1,"),
         (Tracking(1.0), [[1.0]], [math.nan], "initial action holds nan"),
         (Tracking(1.0, COUPLED), [[1.0]], [0.0, 0.0], "K has 3 rows, but the signal has 1"),
         (Tracking(1.0, lower=1), [[1.0]], [0.0], "initial action holds 0"),

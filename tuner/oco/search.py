@@ -6,12 +6,12 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from oco_core.hyper import Between, Hyper, Linear, Log, Options, Tunable, fill, hypers
+from oco_core.hyper import ANY_NUMBER, Between, Hyper, Linear, Log, Options, Tunable, fill, hypers
 from oco_core.kinds import Kinds
 from tuner.errors import InputError
 from tuner.oco.problems import blaming
 from tuner.space import Choice, Int, Real
-from tuner.studyfile.document import StudyFile
+from tuner.studyfile.document import Head, StudyFile
 from tuner.studyfile.ranges import read_parameter
 from tuner.studyfile.tables import unknown_key
 from tuner.trial import Params
@@ -94,6 +94,14 @@ class Part(Generic[T]):
         return {self.name(key): value for key, value in {"kind": kind, **values}.items()}
 
     @property
+    def derived(self) -> list[str]:
+        """The keys of the first kind that the table leaves to defaults found from the context."""
+        declared = hypers(next(iter(self.classes.values())))
+        return [
+            key for key in declared if callable(declared[key].default) and key not in self.fixed
+        ]
+
+    @property
     def own_files(self) -> list[Path]:
         """The files of the user's own classes."""
         kinds = (cls.kind for cls in self.classes.values())
@@ -117,9 +125,13 @@ class Part(Generic[T]):
 
     def _read_key(self, key: str, given: Any) -> None:
         declared = self._declarations(key)
+        if not declared and key in Head.model_fields:
+            raise InputError(f"{self._where} holds {key}. Move that line above the first table.")
         if not declared:
             kinds = " or ".join(self.classes)
-            raise InputError(f"{self._where}, for {kinds}, {unknown_key(key, ['kind', *self.keys])}")
+            raise InputError(
+                f"{self._where}, for {kinds}, {unknown_key(key, ['kind', *self.keys])}"
+            )
         first = next(iter(declared.values()))
         where = f"{self._where} {key}"
         if isinstance(given, Mapping) and "when" in given:
@@ -197,6 +209,8 @@ def _typed(declaration: Hyper, value: Any) -> Any:
     """2 as 2.0 for a real, and 2.0 as 2 for a whole number."""
     if not isinstance(declaration.valid, Between) or type(value) not in (int, float):
         return value
+    if not ANY_NUMBER.holds(value):
+        return value
     if declaration.real:
         return float(value)
     return int(value) if float(value).is_integer() else value
@@ -207,7 +221,9 @@ def _ends(search: Linear | Log | Options) -> tuple[Any, ...]:
 
 
 def _extremes(parameter: Parameter) -> Sequence[Any]:
-    return parameter.options if isinstance(parameter, Choice) else (parameter.low, parameter.high)
+    if isinstance(parameter, Choice):
+        return parameter.options
+    return parameter.check(parameter.low), parameter.check(parameter.high)
 
 
 def _start(parameter: Parameter, default: Any) -> Any:

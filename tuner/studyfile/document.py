@@ -34,7 +34,9 @@ class Head(Table):
         None, ge=1, description="how many trials in all, earlier ones included (default: 60)"
     )
     seed: int = Field(0, ge=0, lt=2**63, description="the seed of the search and of generated data")
-    direction: Literal["minimize", "maximize"] = Field("minimize", description="which way is better")
+    direction: Literal["minimize", "maximize"] = Field(
+        "minimize", description="which way is better"
+    )
     sampler: str = Field("gp", description='"gp", "gp-pi", "tpe", "sobol" or "random"')
     objectives: list[str] | dict[str, str] | None = Field(
         None, description="metrics to trade against each other, for a Pareto front"

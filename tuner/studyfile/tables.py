@@ -65,8 +65,9 @@ def _explain(cls: type[Table], faults: list[Any]) -> str:
     # A union fails once for each of its members; the deepest failure came closest.
     closest = max(faults, key=lambda other: len(other["loc"]))
     given = repr(closest["input"])
+    in_a_list = any(isinstance(step, int) for step in closest["loc"])
     return (
-        f"has {key} {'=' if closest['input'] is fault['input'] else 'with'} "
+        f"has {key} {'with' if in_a_list or closest['input'] is not fault['input'] else '='} "
         f"{given if len(given) < 80 else given[:77] + '...'}, but "
         f"{closest['msg'].replace('Input should', 'it should').rstrip('.')}."
         + (f" It is {description}." if description else "")

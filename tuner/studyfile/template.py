@@ -34,7 +34,10 @@ def head_lines(name: str) -> list[str]:
         "Run this with `tuner run FILE`. A value is fixed, { low = 1, high = 48 } is searched, and "
         "a list is a choice. Paths are relative to this file."
     )
-    return [*comment(rules), *table_lines(Head, {"name": name, "trials": 60, "seed": 0}, {"format"})]
+    return [
+        *comment(rules),
+        *table_lines(Head, {"name": name, "trials": 60, "seed": 0}, {"format"}),
+    ]
 
 
 def table_lines(
