@@ -59,6 +59,11 @@ class Scenarios:
             forecasts[..., lead, :rounds] = row
         return forecasts.transpose(-1, -3)
 
+    def about(self, truth: Tensor) -> "Scenarios":
+        """The same forecast errors, made about a signal `truth` (T, n) that no shock moves."""
+        signal = truth.expand_as(self.signal)
+        return replace(self, signal=signal, foreseeable=signal + (self.foreseeable - self.signal))
+
     def first(self, count: int) -> "Scenarios":
         """The first few scenarios, unchanged."""
         some = {name: getattr(self, name)[:count] for name in ("signal", "foreseeable", "shocks")}

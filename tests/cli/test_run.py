@@ -88,6 +88,11 @@ def test_a_renamed_trace_resumes_and_a_changed_one_does_not():
         ('"mpc"', '"rhgd"', "quadratic"),
         ('"ewma"', '"supplied"', "[forecast]"),
         ('"tracking"', '"traking"', "Did you mean 'tracking'"),
+        ('"ewma"', '"ewma"\nseed = 1', "above the first table"),
+        ('"ewma"', '"ewma"\nrate = 1' + "0" * 310, "at most 1"),
+        ("10.0", "10.0\nK = [2.0]", "K with 2.0"),
+        ("10.0", "10.0\ninitial = [0, 1]", "has 2 entries"),
+        ("10.0", "10.0\nupper = nan", "upper"),
         ("10.0", "-1.0", "switching_cost"),
         ("10.0", "nan", "switching_cost"),
         ("10.0", "10,0", "line 7"),
@@ -151,9 +156,22 @@ def test_a_function_that_prints_and_sometimes_crashes_is_maximised():
     assert result["best"]["params"]["x"] == pytest.approx(0.3, abs=0.05)
 
 
+def test_infinite_bounds_and_whole_numbers_typed_as_reals_change_nothing():
+    usual = tuner("simulate", "study.toml", "--json").json
+    typed = STUDY.replace("10.0", "10.0\nlower = -inf\nupper = [inf]")
+    Path("study.toml").write_text(typed.replace("low = 1, high = 12", "low = 1.0, high = 12.0"))
+    assert tuner("simulate", "study.toml", "--json", "--save", "c.json").json == usual
+    assert oco_core.Controller.load("c.json").step(100.0) == pytest.approx(100, abs=30)
+
+
 def test_the_trace_option_replaces_generated_data():
     study = Path(__file__).parents[2] / "studies" / "quickstart.toml"
     assert tuner("simulate", study, "--trace", "load.csv", "--json").json["rounds"] == 480
+
+
+def test_the_trace_option_keeps_a_noise_model_that_is_fitted_to_the_trace():
+    Path("study.toml").write_text(STUDY + '[noise]\nkind = "fitted"\nscenarios = 2\n')
+    assert tuner("run", "study.toml", "--trace", "load.csv", "--json").json["noise"]["season"] == 24
 
 
 @pytest.mark.slow

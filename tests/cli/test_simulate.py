@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import cvxpy as cp
@@ -6,6 +7,7 @@ import pandas as pd
 import pytest
 
 import oco_core
+from oco_core.predictors import PREDICTORS
 from tests.cli.running import daily_load, tuner, write_trace
 
 
@@ -37,7 +39,9 @@ def test_after_a_warm_up_costs_are_of_the_later_rounds_and_hindsight_starts_free
     file = study(y, "warm_up = 30", beta=20.0)
     result = tuner("simulate", file, "--json", "--decisions", "x.csv").json
     x = pd.read_csv("x.csv")["decision"].to_numpy()
-    assert result["cost"] == pytest.approx(((y - x)[30:] ** 2 / 2 + 20 * abs(np.diff(x[29:]))).sum())
+    assert result["cost"] == pytest.approx(
+        ((y - x)[30:] ** 2 / 2 + 20 * abs(np.diff(x[29:]))).sum()
+    )
     free = cp.Variable(50)
     best = cp.Problem(cp.Minimize(cp.sum_squares(y[30:] - free) / 2 + 20 * cp.tv(free))).solve()
     assert result["optimal_cost"] == pytest.approx(best, rel=1e-6)
@@ -62,6 +66,28 @@ def test_a_saved_controller_goes_on_as_the_simulation_would():
     controller = oco_core.Controller.load("c.json")
     stepped = [controller.decision, *(controller.step(value) for value in y[70:-1])]
     assert stepped == pytest.approx(pd.read_csv("x.csv")["decision"][70:].tolist(), abs=1e-7)
+
+
+@pytest.mark.parametrize("kind", sorted(set(PREDICTORS) - {"perfect", "supplied", "corrected"}))
+def test_later_rounds_change_no_earlier_decision(kind):
+    def decisions(changed_from, fixed=None):
+        y = daily_load(240)
+        y[changed_from:] = 1e4 + 50 * daily_load(240, seed=1)[changed_from:][::-1]
+        file = study(y, predictor=kind, beta=10.0)
+        with Path(file).open("a") as text:
+            text.writelines(f"{key} = {value!r}\n" for key, value in (fixed or {}).items())
+        done = tuner("simulate", file, "--json", "--decisions", "x.csv")
+        return pd.read_csv("x.csv")["decision"].to_numpy(), done
+
+    usual, done = decisions(240)
+    assert decisions(180)[0][:181] == pytest.approx(usual[:181], abs=1e-7)
+    named = re.search(r"first 180 rounds: (.*?)\. Fix", done.err)
+    fixed = (
+        {k: done.json["params"][f"predictor.{k}"] for k in named[1].split(", ")} if named else {}
+    )
+    early, done = decisions(60, fixed)
+    assert early[:61] == pytest.approx(usual[:61], abs=1e-7)
+    assert "Fix" not in done.err
 
 
 @pytest.mark.parametrize("target", ["y.csv", "s.toml", "no/such/folder.csv"])

@@ -45,9 +45,10 @@ def test_the_base_is_a_sine_with_a_coordinate_for_each_listed_value():
     assert noise('kind = "independent"', dimensions=3).tuning(0).signal.shape == (64, 480, 3)
 
 
-def test_a_trace_is_the_base_and_held_out_scenarios_are_fresh():
+def test_a_trace_can_be_the_base_and_held_out_scenarios_are_fresh():
     trace = torch.arange(50.0, dtype=torch.float64)[:, None]
-    built = noise('kind = "independent", scenarios = 3, held_out_scenarios = 900', trace=trace)
+    keys = 'kind = "independent", trace_is = "base", scenarios = 3, held_out_scenarios = 900'
+    built = noise(keys, trace=trace)
     tuning, held_out = built.tuning(0).signal, built.held_out(0).signal
     same(held_out.mean(0), trace, atol=0.15)
     assert len(tuning) == 3
@@ -89,6 +90,7 @@ def test_fitting_uses_logs_if_there_are_any_and_else_the_trace():
         ('kind = "listed", response = []', "must list"),
         ('kind = "fitted"', "needs data"),
         ('kind = "fitted", sd = 1', "finds sd"),
+        ('kind = "fitted", trace_is = "base"', "Remove trace_is"),
     ],
 )
 def test_a_table_that_cannot_work_is_refused_by_name(text, words):

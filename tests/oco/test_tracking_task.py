@@ -1,11 +1,18 @@
+import re
+from itertools import product
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+from numpy.lib.stride_tricks import sliding_window_view
 
+import oco_core
 import tuner
 from tests.cli.running import daily_load
 from tuner.findings import Findings
+from tuner.studyfile.document import StudyFile
 
 
 def tracking(values, *, algorithm=(), predictor=(), tables=(), **problem):
@@ -68,10 +75,27 @@ def test_the_verdict_says_when_the_winner_does_worse_and_saves_what_beat_it(tmp_
     y = np.r_[rng.normal(0, 1, 300), np.cumsum(rng.normal(0, 1, 100))]  # Noise, and then a drift.
     fast = {"kind": "ewma", "rate": {"low": 0.001, "high": 1.0, "default": 1.0}}
     fixed = {"kind": "mpc", "lookahead": 4, "caution": 1.0}
-    task = tracking(y + np.r_[np.zeros(300), np.full(100, 30)], switching_cost=0.0, algorithm=fixed, predictor=fast)
+    task = tracking(
+        y + np.r_[np.zeros(300), np.full(100, 30)],
+        switching_cost=0.0,
+        algorithm=fixed,
+        predictor=fast,
+    )
     study = task.run(tmp_path, trials=8, progress=False, report=False)
     assert study.findings["headline"].startswith("Tuning did not help: the winner does worse")
-    assert (study.folder / "controller-default.json").exists()
+    saved = oco_core.Controller.load(study.folder / "controller-baseline.json")
+    best = min(study.findings["rows"][:-2], key=lambda row: row["loss"])
+    assert saved.decision == task.controller(best["params"]).decision
+
+
+def test_a_resumed_study_keeps_no_controller_that_its_verdict_does_not_name(tmp_path):
+    task = tracking(daily_load(), predictor={"kind": "perfect"})
+    options = {"progress": False, "report": False}
+    folder = task.run(tmp_path, trials=1, **options).folder
+    for name in ("controller.json", "controller-baseline.json", "controller-mine.json"):
+        (folder / name).write_text("{}")
+    task.run(tmp_path, trials=2, **options)
+    assert [file.name for file in folder.glob("controller*")] == ["controller-mine.json"]
 
 
 def test_a_constant_trace_costs_nothing_and_tuning_cannot_help():
@@ -114,6 +138,89 @@ def test_fresh_scenarios_judge_and_the_excess_stays_under_the_bound():
     theory = findings.figures["theory"]
     assert 0 < findings.figures["excess_per_round"]["mean"] < theory["afhc_bound"]
     assert findings.rows[0].loss > theory["lower_bound"] == 0.5
+
+
+def test_a_trace_stays_the_truth_and_forecasts_err_about_it_as_stated():
+    y = daily_load(200)
+    noise = {"kind": "ar", "ar": 0.5, "sd": 2.0, "scenarios": 100, "held_out_scenarios": 8}
+    task = tracking(y, algorithm={"kind": "afhc", "caution": 1.0}, tables={"noise": noise})
+    whole = task.signals.whole
+    assert (whole.signal[..., 0].numpy() == y).all()
+    errors = whole.outside(0, 190, 3)[..., 0].numpy() - sliding_window_view(y, 3)[:190]
+    # 19,000 errors at each lead put the variances within 1% or so.
+    np.testing.assert_allclose(errors.var((0, 1)), [4, 5, 5.25], rtol=0.04)
+    _, findings = tuned(task, 2)
+    assert (
+        0 < findings.figures["excess_per_round"]["mean"] < findings.figures["theory"]["afhc_bound"]
+    )
+
+
+def test_the_lower_bound_is_given_only_where_shocks_move_the_signal():
+    def verdict(**keys):
+        noise = {"kind": "independent", "sd": 50.0, "scenarios": 2, **keys}
+        task = tracking(daily_load(96), predictor={"kind": "ewma"}, tables={"noise": noise})
+        _, findings = tuned(task, 1)
+        return findings.rows[0].loss, findings.figures["theory"].get("lower_bound"), task.notes
+
+    loss, bound, notes = verdict(trace_is="base")
+    assert loss > bound == 50**2 / 2
+    assert not any("trace_is" in note for note in notes)
+    loss, bound, notes = verdict()
+    assert loss < 50**2 / 2
+    assert bound is None
+    assert any("trace_is" in note for note in notes)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"noise": {"kind": "independent", "sd": 50.0, "trace_is": "base", "scenarios": 2}},
+        {"noise": {"kind": "fitted", "rounds": 50, "scenarios": 2}},
+        {"noise": {"kind": "fitted", "scenarios": 2}, "forecast": {"column": "f", "lead": 4}},
+    ],
+)
+def test_the_saved_controller_has_seen_the_trace_and_not_a_scenario(tables):
+    frame = pd.DataFrame({"y": daily_load(96), "f": daily_load(96, seed=1)})
+    kinds = {"kind": ["last-value", "supplied"]}
+    task = tracking(frame, column="y", switching_cost=0.0, predictor=kinds, tables=tables)
+    for kind in kinds["kind"]:
+        controller = task.controller({"predictor.kind": kind})
+        assert (controller.rounds, controller.decision) == (96, pytest.approx(frame.y[95]))
+
+
+def test_the_shipped_study_shows_that_tuning_on_cost_beats_tuning_on_forecast_error():
+    file = StudyFile.read(Path(__file__).parents[2] / "studies/cost-against-forecast-error.toml")
+    outcomes = []
+    for goal in file.table("sweep")["problem"]["tune_on"]:
+        task = tuner.load(file.with_values({"sweep": None, "problem.tune_on": goal}))
+        study = tuner.minimize(task.evaluate, task.space, trials=8, store=None, progress=False)
+        outcomes.append(task.hold_out(study.best.params))
+    assert task.saving(*outcomes).low > 0.1 * outcomes[0].loss
+
+
+def test_on_elec_equip_the_verdict_holds_least_squares_and_owns_up_to_ties():
+    from statsmodels.datasets import elec_equip
+
+    y = elec_equip.load_pandas().data.iloc[:, 0]
+    later = len(y["2008":])
+    task = tracking(y, warm_up=len(y[:"1997"]), held_out=later / len(y))
+    _, findings = tuned(task, 16)
+    rows = {row.key: row for row in findings.rows}
+    assert "from 2008-01-01" in findings.judged_on
+    assert rows["least_squares"].params["predictor.season"] == 12
+    assert any("time folds" in remark for remark in findings.remarks)
+    assert any(re.search(r"lookaheads \d+ to \d+ tie", remark) for remark in findings.remarks)
+    assert findings.headline.startswith("Tuning helped") == (rows["default"].saving.low > 0)
+
+
+def test_no_corner_of_the_default_holt_winters_ranges_explodes():
+    y = daily_load(4000)
+    task = tracking(y, predictor={"kind": "holt-winters", "season": 24})
+    rates = {name: task.space[name] for name in task.space if name.startswith("predictor.")}
+    corners = product(*((rate.low, rate.high) for rate in rates.values()))
+    outcomes = task.measure([dict(zip(rates, corner, strict=True)) for corner in corners])
+    assert len(outcomes) == 16
+    assert max(outcome.value for outcome in outcomes) < y.var() / 2  # what never moving costs
 
 
 def test_a_cheap_look_is_a_prefix_of_the_tuning_rounds():

@@ -99,10 +99,12 @@ def _text(study: Study, findings: Findings, data: dict[str, Any]) -> str:
         ]
         blocks.append(f"The Pareto front:\n{table([['  trial', *names], *front])}")
     sentences = [findings.headline, *findings.remarks]
-    blocks.append("\n".join(textwrap.fill(sentence, WIDTH) for sentence in sentences))
+    blocks.append("\n".join(textwrap.fill(s, WIDTH, break_on_hyphens=False) for s in sentences))
     places = [[name.title(), str(data[name])] for name in ("controller", "report") if data[name]]
     if data["mlflow"]:
-        starter = "run `tuner ui` or `mlflow ui`, and open " if "127.0.0.1" in data["mlflow"] else ""
+        starter = (
+            "run `tuner ui` or `mlflow ui`, and open " if "127.0.0.1" in data["mlflow"] else ""
+        )
         places.append(["MLflow", starter + data["mlflow"]])
     return "\n\n".join([*blocks, table(places, 2)])
 

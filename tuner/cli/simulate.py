@@ -47,6 +47,8 @@ def run(args: Namespace) -> Output:
                     "has no single trace to follow. Choose a predictor such as last-value."
                 )
             controller.save(args.save)
+    for note in simulation.notes:
+        say(note)
     if args.decisions:
         _write_decisions(simulation, args.decisions)
     rows = [

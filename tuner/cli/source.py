@@ -9,6 +9,7 @@ from tuner.oco.traces import add_trace_options, trace_options
 from tuner.studyfile.document import StudyFile
 
 _GENERATING = ("level", "amplitude", "period", "phase", "rounds")
+_COUNTS = ("scenarios", "held_out_scenarios")
 
 
 def add_source(parser: ArgumentParser) -> None:
@@ -49,12 +50,16 @@ def read_source(args: Namespace) -> StudyFile:
 
 
 def _on_trace(file: StudyFile, trace: Path) -> StudyFile:
-    """A [noise] table stays only if the predictor needs its forecasts, now around the trace."""
+    """A [noise] table goes if all it did was to generate the signal that the trace replaces."""
     changes: dict[str, Any] = {"problem.trace": str(trace.expanduser().absolute())}
     if "noise" in file.content:
         kinds = file.table("predictor").get("kind", "supplied")
-        if any(kind in str(kinds) for kind in ("supplied", "corrected")):
-            changes |= dict.fromkeys(f"noise.{key}" for key in _GENERATING)
+        noise = file.table("noise")
+        for_traces = noise.get("kind") == "fitted" or noise.get("trace_is") == "base"
+        if for_traces or any(kind in str(kinds).lower() for kind in ("supplied", "corrected")):
+            # Counts that suited short generated scenarios would be far too many for a long trace.
+            counts = () if "trace" in file.table("problem") else _COUNTS
+            changes |= dict.fromkeys(f"noise.{key}" for key in (*_GENERATING, *counts))
         else:
             changes["noise"] = None
     return file.with_values(changes)

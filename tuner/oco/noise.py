@@ -63,6 +63,11 @@ class NoiseKeys(Table):
     jitter: Numbers = Field(0.0, description="the deviation of a fresh error in every forecast")
     bias: Numbers = Field(0.0, description="the mean of forecast less truth")
     leads: int | None = Field(None, ge=1, description="how many rounds ahead forecasts reach")
+    trace_is: Literal["truth", "base"] = Field(
+        "truth",
+        description='whether a trace stays the "truth", about which only forecasts err, or is the '
+        '"base" to which the shocks are added',
+    )
     level: Numbers = Field(0.0, description="the mean of the base signal, if there is no trace")
     amplitude: Numbers = Field(0.0, description="the amplitude of a sine in the base signal")
     period: Numbers = Field(24.0, description="the period of that sine, in rounds")
@@ -92,6 +97,8 @@ class NoiseKeys(Table):
                 raise ValueError(f"{key} belongs to kind = {kind!r}. Remove it, or change the kind")
         for key in sorted(given.intersection(FOUND_BY_FITTING if self.kind == "fitted" else ())):
             raise ValueError(f"kind = 'fitted' finds {key} from the data. Remove that key")
+        if self.kind == "fitted" and "trace_is" in given:
+            raise ValueError("kind = 'fitted' draws signals in place of the trace. Remove trace_is")
         if {"sd", "covariance"} <= given:
             raise ValueError("sd and covariance say the same thing. Keep one of them")
         if "degrees" in given and self.shocks != "heavy-tailed":
@@ -105,7 +112,10 @@ class NoiseKeys(Table):
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """A study's noise: the model, the base signal (T, n), and what there is to say of a fit."""
+    """A study's noise: the model, the base signal (T, n), and what there is to say of a fit.
+
+    If `base_is_truth`, every scenario's signal is the base itself, and only forecasts differ.
+    """
 
     model: NoiseModel
     base: Tensor
@@ -113,14 +123,19 @@ class Noise:
     held_out_scenarios: int
     notes: tuple[str, ...] = ()
     diagnostics: dict[str, Any] = field(default_factory=dict)
+    base_is_truth: bool = False
 
     def tuning(self, seed: int) -> Scenarios:
         """The scenarios that all trials share."""
-        return self.model.draw(self.base, self.scenarios, seed, stream=0)
+        return self._draw(self.scenarios, seed, stream=0)
 
     def held_out(self, seed: int) -> Scenarios:
         """Fresh scenarios for the verdict, which no search sees whatever its seed."""
-        return self.model.draw(self.base, self.held_out_scenarios, seed, stream=1)
+        return self._draw(self.held_out_scenarios, seed, stream=1)
+
+    def _draw(self, count: int, seed: int, stream: int) -> Scenarios:
+        drawn = self.model.draw(self.base, count, seed, stream)
+        return drawn.about(self.base) if self.base_is_truth else drawn
 
 
 def build_noise(
@@ -151,14 +166,15 @@ def build_noise(
             model = _stated(keys, dimensions if trace is None else trace.shape[1])
             found = Fitted(model, _sine(keys, model.size) if trace is None else trace, {}, ())
         base = found.base[: keys.rounds]
-        return Noise(found.model, base, *_counts(keys, base), found.notes, found.diagnostics)
+        truth = trace is not None and keys.kind != "fitted" and keys.trace_is == "truth"
+        return Noise(found.model, base, *_counts(keys, base), found.notes, found.diagnostics, truth)
     except SettingError as error:
         raise InputError(f"{where} cannot work: {error}") from None
 
 
 def _check_against_trace(keys: NoiseKeys, trace: Tensor) -> None:
     for key in sorted(keys.model_fields_set.intersection(BASE_KEYS)):
-        raise SettingError(f"{key} shapes a base signal, but the trace is the base. Remove {key}.")
+        raise SettingError(f"{key} shapes a base signal, but there is a trace. Remove {key}.")
     if keys.rounds and keys.rounds > len(trace):
         raise SettingError(f"rounds = {keys.rounds}, but the trace has {len(trace)}. Lower it.")
 

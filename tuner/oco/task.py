@@ -50,11 +50,13 @@ class Simulation:
         metrics: Sums over the scored rounds, averaged over scenarios.
         decisions: (T, d), of the first scenario.
         times: When each round was, if the trace says.
+        notes: What the user should hear of it.
     """
 
     metrics: dict[str, Any]
     decisions: np.ndarray
     times: Any = None
+    notes: Sequence[str] = ()
 
 
 class OcoTask(Task):

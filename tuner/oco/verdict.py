@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def judge(task: OcoTask, study: Study) -> tuple[Findings, list[Path]]:
-    """The findings, and the controllers saved: the winner's, and that of a baseline that beat it."""
+    """The findings, and the controllers saved: the winner's, and the best that beat it."""
     tuned = task.setting(study.best.params)
     contenders = {"tuned": ("tuned", tuned), "default": (task.default_label, task.setting({}))}
     contenders |= task.baselines(tuned)
@@ -32,15 +32,16 @@ def judge(task: OcoTask, study: Study) -> tuple[Findings, list[Path]]:
         goal_label=task.goal_label,
         rows=rows + hindsight,
     )
-    if isinstance(winner, OcoError):
+    failed = isinstance(winner, OcoError)
+    ahead_of_us = (row for row in rows if _standing(row) == "behind")
+    best = min(ahead_of_us, key=lambda row: row.loss or 0.0, default=None)
+    files = _save(task, study, None if failed else tuned, "controller.json")
+    saved = _save(task, study, best.params if best else None, "controller-baseline.json")
+    if failed:
         return findings, []
-    files = _save(task, study, tuned, "controller.json")
-    if ahead_of_us := [row for row in rows if _standing(row) == "behind"]:
-        best = min(ahead_of_us, key=lambda row: row.loss or 0.0)
-        saved = _save(task, study, best.params, f"controller-{best.key.replace('_', '-')}.json")
+    if best:
         where = f" Its controller is {saved[0].name}, beside the tuned one." if saved else ""
         findings.remarks.append(f'On held-out data "{best.label}" does best, so prefer it.{where}')
-        files += saved
     findings.remarks += [
         f'The baseline "{row.label}" ties with the tuned setting.'
         for row in rows[2:]
@@ -49,15 +50,19 @@ def judge(task: OcoTask, study: Study) -> tuple[Findings, list[Path]]:
     findings.remarks += task.remarks(tuned)
     findings.charts = task.charts({row.key: row.params for row in rows if row.error is None})
     findings.figures = task.figures(tuned)
-    return findings, files
+    return findings, files + saved
 
 
 def _standing(row: Row) -> Standing | None:
     return None if row.saving is None or row.loss is None else standing(row.saving, row.loss)
 
 
-def _save(task: OcoTask, study: Study, params: Params, name: str) -> list[Path]:
-    if study.folder is None or (controller := task.controller(params)) is None:
+def _save(task: OcoTask, study: Study, params: Params | None, name: str) -> list[Path]:
+    """Save a setting's controller. If there is none, an earlier verdict's must not stand in."""
+    if study.folder is None:
+        return []
+    if params is None or (controller := task.controller(params)) is None:
+        (study.folder / name).unlink(missing_ok=True)
         return []
     controller.save(study.folder / name)
     return [study.folder / name]
@@ -100,7 +105,7 @@ def _headline(tuned: Row, default: Row, measure: str) -> str:
     if default.saving is None or default.loss is None:
         return f"Tuning helped: on held-out data {usual} failed, and the tuned setting did not."
     if tuned.params == default.params:
-        return f"Tuning did not help: no setting that was tried beat {usual}. Keep it."
+        return f"Tuning did not help: no setting that was tried beat {usual}."
     opening = {
         "ahead": "Tuning helped.",
         "tied": f"Tuning did not help measurably: the winner ties with {usual}.",

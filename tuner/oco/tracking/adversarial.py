@@ -45,7 +45,9 @@ class AdversarialTask(SmoothedTask):
     def held_out(self) -> Episode:
         centre = self.problem.supply(self.tuning.start[0])
         signal = torch.cat([centre + s * (self.tuning.signal - centre) for s in HELD_OUT_SIZES])
-        return replace(self.tuning, signal=signal, start=self.tuning.start[0].expand(len(signal), -1))
+        return replace(
+            self.tuning, signal=signal, start=self.tuning.start[0].expand(len(signal), -1)
+        )
 
     def score(self, params: Params, share: float) -> Result:
         traps = self.tuning.until(max(round(self.keys.rounds * share), 2))

@@ -101,7 +101,9 @@ def _spread(task: TrackingTask, contenders: Mapping[str, Params]) -> Chart:
         y_label="cost per round above the optimum",
         kind="spread",
         series=[
-            Series.of(_label(key), [], _array(evidence.excess(evidence.costs(params)).sort().values))
+            Series.of(
+                _label(key), [], _array(evidence.excess(evidence.costs(params)).sort().values)
+            )
             for key, params in contenders.items()
         ],
     )

@@ -35,6 +35,7 @@ class Data:
     Attributes:
         trace: The user's trace, whose later rounds judge. Without one, fresh scenarios do; so
             too for a model fitted to the trace, which then only stands in for it.
+        columns: The names of the trace's series; none for generated data.
         identity: The data set's "name", "hash" and "rows".
     """
 
@@ -42,6 +43,7 @@ class Data:
         self.keys, self._seed, self._device = keys, file.head.seed, device
         self.trace: Trace | None = None
         self.noise: Noise | None = None
+        self.columns: tuple[str, ...] = ()
         self.identity: dict[str, Any] = {}
         self.notes: list[str] = []
         recorded, logged = None, None
@@ -49,10 +51,11 @@ class Data:
             recorded, logged = self._read(file, source)
         else:
             file.refuse("forecast", because="without a trace")
+        self._recorded, self._logged = recorded, logged
         if "noise" in file.content:
             self._seen = self._drawn(self._read_noise(file, recorded, logged).tuning(self._seed))
         elif recorded is not None:
-            self._seen = episode(keys, recorded[None].to(device), logged and _OneScenario(logged))
+            self._seen = self._as_recorded(recorded)
         else:
             raise InputError(
                 f'{file.where("problem")} has no signal to follow. Give trace = "load.csv", or '
@@ -73,6 +76,8 @@ class Data:
     @cached_property
     def history(self) -> History:
         early = self._seen.until(self.split)
+        if self.noise and self.noise.base_is_truth:
+            early = early.alone()  # Copies of one trace would pass for more evidence of a season.
         return History(early.signal, early.outside)
 
     @cached_property
@@ -102,6 +107,17 @@ class Data:
         fresh = self._drawn(self.noise.held_out(self._seed)) if self.noise else self._seen
         return replace(fresh, first=self.split if self.trace else self.warm_up)
 
+    @property
+    def served(self) -> Episode:
+        """What a controller has seen when it goes live: the user's trace, not a stand-in for it."""
+        if self._recorded is None or self.noise is None or self.noise.base_is_truth:
+            return self.whole
+        if self._logged:
+            return self._as_recorded(self._recorded)
+        return self._drawn(
+            self.noise.model.draw(self._recorded, 1, self._seed).about(self._recorded)
+        )
+
     def check_tunable(self, where: str) -> None:
         if not self.trace:
             return
@@ -122,6 +138,7 @@ class Data:
         trace = self.trace = read_trace(source, self.keys)
         name = source.name if isinstance(source, Path) else "trace"
         self.identity = {"name": name, "hash": trace.digest, "rows": len(trace.values)}
+        self.columns = trace.columns
         self.notes += trace.notes
         if isinstance(source, Path):
             _check_series(source, self.keys, trace.columns)
@@ -131,8 +148,7 @@ class Data:
         forecasts = read_forecasts(stated, trace, source, self.keys, file.folder)
         self.identity["forecasts"] = forecasts.digest
         self.notes += forecasts.notes
-        device = torch.device("cpu") if "noise" in file.content else self._device
-        return torch.from_numpy(trace.values), _Logged(forecasts, device)
+        return torch.from_numpy(trace.values), _Logged(forecasts)
 
     def _read_noise(self, file: StudyFile, trace: Tensor | None, logged: _Logged | None) -> Noise:
         from tuner.oco.noise import NoiseKeys, build_noise
@@ -151,6 +167,10 @@ class Data:
         if keys.kind == "fitted":
             self.trace = None
         return self.noise
+
+    def _as_recorded(self, recorded: Tensor) -> Episode:
+        outside = self._logged and _OneScenario(self._logged, self._device)
+        return episode(self.keys, recorded[None].to(self._device), outside)
 
     def _drawn(self, scenarios: Scenarios) -> Episode:
         scenarios = scenarios.to(self._device)
@@ -177,7 +197,9 @@ def _check_series(path: Path, keys: TrackingKeys, columns: tuple[str, ...]) -> N
     if len(columns) > 1 and keys.column is None and keys.series is None:
         if keys.K is not None and len(keys.K) == len(columns):
             return
-        listed = ", ".join(map(repr, columns[:SERIES_SHOWN])) + ", ..." * (len(columns) > SERIES_SHOWN)
+        listed = ", ".join(map(repr, columns[:SERIES_SHOWN])) + ", ..." * (
+            len(columns) > SERIES_SHOWN
+        )
         raise InputError(
             f"{path} has {len(columns)} series of numbers: {listed}. Name the one to follow with "
             "--column, or with `column` in [problem], which also takes a list."
@@ -189,15 +211,15 @@ class _Logged:
     """The user's forecasts as an `Outside`."""
 
     forecasts: Forecasts
-    device: torch.device
 
     def __call__(self, start: int, stop: int, leads: int) -> Tensor:
-        return torch.from_numpy(self.forecasts.window(start, stop, leads)).to(self.device)
+        return torch.from_numpy(self.forecasts.window(start, stop, leads))
 
 
 @dataclass(frozen=True)
 class _OneScenario:
     outside: Outside
+    device: torch.device
 
     def __call__(self, start: int, stop: int, leads: int) -> Tensor:
-        return self.outside(start, stop, leads)[None]
+        return self.outside(start, stop, leads)[None].to(self.device)

@@ -70,7 +70,9 @@ class Episode:
         source = {"none": None, "future": future(self.signal), "supplied": self.outside}
         outside = source[predictor.outside]
         state = predictor.init(self.problem.supply(self.start))
-        return predictor.run(state, self.signal, leads, outside and outside(0, self.rounds, leads))[0]
+        return predictor.run(state, self.signal, leads, outside and outside(0, self.rounds, leads))[
+            0
+        ]
 
     def forecast_errors(self, predictor: Predictor, leads: int) -> Tensor:
         """The mean squared error (S, rounds) of the scored rounds; NaN where nothing is known."""

@@ -70,7 +70,12 @@ class Evidence:
         return found
 
     def remarks(self, tuned: Params) -> list[str]:
-        found = [self._coverage(), self._ties(tuned), self._folds(tuned), self._theory_in_words(tuned)]
+        found = [
+            self._coverage(),
+            self._ties(tuned),
+            self._folds(tuned),
+            self._theory_in_words(tuned),
+        ]
         if self.task.predictor.build(tuned).outside == "future":
             found.append("The predictor reads the future, so this setting cannot run live.")
         if self.task.keys.tune_on == "forecast-error":
@@ -99,12 +104,15 @@ class Evidence:
         covariances = noise.model.error_covariances(min(leads, noise.model.leads or leads))
         return theory.afhc_bound(self.task.problem, covariances)
 
-    def _sweep(self, episode: Episode, params: Params, lookaheads: Sequence[int]) -> dict[int, Costs]:
+    def _sweep(
+        self, episode: Episode, params: Params, lookaheads: Sequence[int]
+    ) -> dict[int, Costs]:
         try:
-            algorithm: Any = self.task.algorithm.build(params)
-            algorithms = [replace(algorithm, lookahead=w) for w in lookaheads]
-            costs = episode.sweep(algorithms, self.task.predictor.build(params))
-            return dict(zip(lookaheads, costs, strict=True))
+            with self.task.own_code():
+                algorithm: Any = self.task.algorithm.build(params)
+                algorithms = [replace(algorithm, lookahead=w) for w in lookaheads]
+                costs = episode.sweep(algorithms, self.task.predictor.build(params))
+                return dict(zip(lookaheads, costs, strict=True))
         except OcoError:
             return {}
 
@@ -148,15 +156,18 @@ class Evidence:
         if len(folds) < 2 or not folds[0] or folds[0] == folds[1]:
             return ""
         ahead = sum(ours < theirs for ours, theirs in zip(*folds, strict=True))
-        return f"In tuning it was ahead of the default in {ahead} of {len(folds[0])} time folds."
+        return f"In tuning the winner beat the default in {ahead} of {len(folds[0])} time folds."
 
     def _theory(self, tuned: Params) -> dict[str, float]:
         noise, lookahead = self.task.signals.noise, tuned.get(LOOKAHEAD, 1)
         if noise is None or not noise.model.covariance.any():
             return {}
-        # The shock itself is beyond any forecast; jitter and bias could be undone.
-        shock = noise.model.covariance[None]
-        numbers = {"lower_bound": theory.lower_bound(self.task.problem, shock)}
+        numbers = {}
+        # A shock that moves the signal is beyond any forecast. Jitter and bias could be undone,
+        # and so could errors about a fixed truth, which its own past may foretell.
+        if not noise.base_is_truth:
+            shock = noise.model.covariance[None]
+            numbers["lower_bound"] = theory.lower_bound(self.task.problem, shock)
         bound = self.bound(max(THEORY_LEADS, lookahead))
         if bound is not None and lookahead <= len(bound):
             numbers["afhc_bound"] = float(bound[lookahead - 1])
@@ -165,19 +176,19 @@ class Evidence:
         return numbers
 
     def _theory_in_words(self, tuned: Params) -> str:
-        if not (numbers := self._theory(tuned)):
-            return ""
-        words = (
-            "Under this noise model no online algorithm can expect to pay less than "
-            f"{number(numbers['lower_bound'])} a round."
-        )
-        if "afhc_bound" not in numbers:
-            return words
-        best = numbers["best_lookahead"]
-        least = "still falls at" if best >= THEORY_LEADS else "is least at"
-        return (
-            f"{words} The winner pays {number(float(self.excess(self.costs(tuned)).mean()))} a "
-            "round above the optimum. For AFHC on the model's own forecasts the theory bounds "
-            f"that by V({tuned.get(LOOKAHEAD, 1)}) = {number(numbers['afhc_bound'])}; "
-            f"V {least} lookahead {best}."
-        )
+        numbers, sentences = self._theory(tuned), []
+        if "lower_bound" in numbers:
+            sentences.append(
+                "Under this noise model no online algorithm can expect to pay less than "
+                f"{number(numbers['lower_bound'])} a round."
+            )
+        if "afhc_bound" in numbers:
+            best = numbers["best_lookahead"]
+            least = "still falls at" if best >= THEORY_LEADS else "is least at"
+            sentences.append(
+                f"The winner pays {number(float(self.excess(self.costs(tuned)).mean()))} a round "
+                "above the optimum. For AFHC on the model's own forecasts, with caution 1, the "
+                f"theory bounds that by V({tuned.get(LOOKAHEAD, 1)}) = "
+                f"{number(numbers['afhc_bound'])}; V {least} lookahead {best}."
+            )
+        return " ".join(sentences)

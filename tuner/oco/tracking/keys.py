@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tuner.oco.task import OcoTask
 
 Vector = float | list[float]
+Limit = Annotated[float, Field(allow_inf_nan=True)]
 
 
 class CostKeys(Table):
@@ -36,10 +37,12 @@ class CostKeys(Table):
     over_weight: float = Field(1.0, gt=0, description="the weight on supplying too much")
     under_weight: float = Field(1.0, gt=0, description="the weight on supplying too little")
     K: list[list[float]] | None = Field(
-        None, description="what an action x supplies, K x: a row for each column of the trace"
+        None,
+        description="what an action x supplies, K x: a row for each column of the trace, as in "
+        "[[2.0]]",
     )
-    lower: Vector | None = Field(None, description="the least action")
-    upper: Vector | None = Field(None, description="the greatest action")
+    lower: Limit | list[Limit] | None = Field(None, description="the least action, or -inf")
+    upper: Limit | list[Limit] | None = Field(None, description="the greatest action, or inf")
     whole_units: bool = Field(False, description="whether actions are whole numbers")
     initial: Vector | None = Field(
         None, description="the action before round 1 (default: track the first value)"

@@ -23,9 +23,13 @@ if TYPE_CHECKING:
     from oco_core.controller import Controller
     from tuner.oco.tracking.evidence import Evidence
 
-LEARNED = ("holt-winters", "ridge", "ewma")
+LEARNED = ("holt-winters", "ridge", "ewma", "kalman", "spline")
 METRICS = ("cost", "hitting_cost", "switching_cost", "regret", "competitive_ratio")
 FOLD_FLOOR = 0.01
+NOISE_UNUSED = (
+    "[noise] only makes forecasts of the trace, and this predictor makes its own. To add the "
+    'noise to the trace itself, set trace_is = "base" there.'
+)
 
 
 class TrackingTask(SmoothedTask):
@@ -38,6 +42,9 @@ class TrackingTask(SmoothedTask):
         self.data, self.notes = self.signals.identity, self.signals.notes
         self.units = "rounds" if self.signals.trace else "scenarios"
         self.read_parts(self.signals.whole.problem, self.signals.history, self._usual, keys.tune_on)
+        noise, predictors = self.signals.noise, self.predictor.classes.values()
+        if noise and noise.base_is_truth and all(p.outside != "supplied" for p in predictors):
+            self.notes = [*self.notes, NOISE_UNUSED]
         self.metrics = METRICS
         if keys.tune_on == "forecast-error":
             self.metrics, self.goal_label = (*METRICS, "forecast_error"), "squared forecast error"
@@ -100,7 +107,16 @@ class TrackingTask(SmoothedTask):
             "warm_up": episode.first,
         }
         times = None if trace is None or trace.times is None else trace.times[: episode.rounds]
-        return Simulation(metrics, decisions[0].numpy(force=True), times)
+        return Simulation(metrics, decisions[0].numpy(force=True), times, self._hindsight_notes())
+
+    def _hindsight_notes(self) -> list[str]:
+        """Which defaults let the tuning rounds bear on the decisions made before them."""
+        if not self.signals.trace or not (derived := self.predictor.derived):
+            return []
+        return [
+            f"Chosen from the first {self.signals.split:,} rounds: {', '.join(derived)}. Fix them "
+            "in [predictor] if no decision may rest on a later round."
+        ]
 
     def controller(self, params: Mapping[str, Any]) -> Controller | None:
         from oco_core.controller import Controller
@@ -108,7 +124,7 @@ class TrackingTask(SmoothedTask):
         algorithm, predictor = self.algorithm.build(params), self.predictor.build(params)
         if predictor.outside == "future":
             return None
-        episode = self.signals.whole.alone()
+        episode = self.signals.served.alone()
         rollout = episode.run(algorithm, predictor)
         forecast = None
         if predictor.outside == "supplied" and episode.outside is not None:
@@ -122,7 +138,7 @@ class TrackingTask(SmoothedTask):
             rollout.predictor_state,
             forecast=forecast,
             rounds=episode.rounds,
-            about={"columns": list(trace.columns)} if (trace := self.signals.trace) else None,
+            about={"columns": list(self.signals.columns)} if self.signals.columns else None,
         )
 
     def baselines(self, tuned: Params) -> dict[str, tuple[str, Params]]:
@@ -156,7 +172,10 @@ class TrackingTask(SmoothedTask):
     def _usual(self) -> tuple[str, ...]:
         if not self.signals.supplied:
             return LEARNED
-        return ("supplied",) if self.signals.noise else ("supplied", "corrected", *LEARNED[:2])
+        noise = self.signals.noise
+        if noise and noise.model.efficient and not noise.base_is_truth:
+            return ("supplied",)  # which no predictor can improve on
+        return ("supplied", "corrected", *LEARNED[:2])
 
 
 def balanced(folds: Tensor) -> float:
