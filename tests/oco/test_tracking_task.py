@@ -89,13 +89,18 @@ def test_the_verdict_says_when_the_winner_does_worse_and_saves_what_beat_it(tmp_
 
 
 def test_a_resumed_study_keeps_no_controller_that_its_verdict_does_not_name(tmp_path):
-    task = tracking(daily_load(), predictor={"kind": "perfect"})
+    task = tracking(daily_load(), predictor={"kind": "perfect"})  # which no baseline beats
     options = {"progress": False, "report": False}
     folder = task.run(tmp_path, trials=1, **options).folder
-    for name in ("controller.json", "controller-baseline.json", "controller-mine.json"):
+    for name in ("controller-baseline.json", "controller-mine.json"):
         (folder / name).write_text("{}")
     task.run(tmp_path, trials=2, **options)
-    assert [file.name for file in folder.glob("controller*")] == ["controller-mine.json"]
+    assert [file.name for file in folder.glob("controller-*")] == ["controller-mine.json"]
+
+
+def test_a_controller_on_perfect_forecasts_takes_the_true_values_live():
+    task = tracking(daily_load(), switching_cost=0.0, predictor={"kind": "perfect"})
+    assert task.controller({}).step(100.0, forecast=[7.0, 9.0]) == pytest.approx(7.0)
 
 
 def test_a_constant_trace_costs_nothing_and_tuning_cannot_help():

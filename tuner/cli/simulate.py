@@ -43,8 +43,8 @@ def run(args: Namespace) -> Output:
         if args.save:
             if (controller := task.controller(setting)) is None:
                 raise InputError(
-                    "--save needs a setting that can run live, and this one reads the future or "
-                    "has no single trace to follow. Choose a predictor such as last-value."
+                    "--save has no controller to save: this study follows no single signal, or "
+                    "its hints are the true costs. Give a trace, and a predictor such as ewma."
                 )
             controller.save(args.save)
     for note in simulation.notes:

@@ -42,13 +42,13 @@ def _decisions(task: TrackingTask, tuned: Params) -> Chart:
         "supply": task.problem.supply(task.evidence.decisions(tuned)[0, shown]),
     }
     rounds = np.arange(shown.start, shown.stop) + 1
-    name = trace.columns[0] if trace else "signal"
+    name = trace.columns[0] if trace else "value"
     first = " of the first coordinate" if episode.signal.shape[-1] > 1 else ""
     return Chart(
         key="decisions",
         title="Signal, forecast and decisions",
         x_label=_round(task),
-        y_label=f"{name} (the signal's units)",
+        y_label=f"{name} (in the data's units)",
         series=[Series.of(label, rounds, _array(curve[:, 0])) for label, curve in curves.items()],
         caption=f"The first {len(rounds)} held-out rounds{first}. Supply is K times the decision.",
     )

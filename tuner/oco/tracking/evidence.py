@@ -77,7 +77,7 @@ class Evidence:
             self._theory_in_words(tuned),
         ]
         if self.task.predictor.build(tuned).outside == "future":
-            found.append("The predictor reads the future, so this setting cannot run live.")
+            found.append("The predictor reads the future: live, it must be given the true values.")
         if self.task.keys.tune_on == "forecast-error":
             found.append("The search minimised forecast error; the verdict is on control cost.")
         return [remark for remark in found if remark]
@@ -180,15 +180,17 @@ class Evidence:
         if "lower_bound" in numbers:
             sentences.append(
                 "Under this noise model no online algorithm can expect to pay less than "
-                f"{number(numbers['lower_bound'])} a round."
+                f"{number(numbers['lower_bound'])} a round in all; the winner pays "
+                f"{number(float(self.costs(tuned).rounds.mean()))}."
             )
         if "afhc_bound" in numbers:
             best = numbers["best_lookahead"]
             least = "still falls at" if best >= THEORY_LEADS else "is least at"
             sentences.append(
-                f"The winner pays {number(float(self.excess(self.costs(tuned)).mean()))} a round "
-                "above the optimum. For AFHC on the model's own forecasts, with caution 1, the "
-                f"theory bounds that by V({tuned.get(LOOKAHEAD, 1)}) = "
+                "The winner's excess over the offline optimum is "
+                f"{number(float(self.excess(self.costs(tuned)).mean()))} a round. For AFHC on the "
+                "model's own forecasts, with caution 1, the theory bounds the excess by "
+                f"V({tuned.get(LOOKAHEAD, 1)}) = "
                 f"{number(numbers['afhc_bound'])}; V {least} lookahead {best}."
             )
         return " ".join(sentences)

@@ -118,12 +118,10 @@ class TrackingTask(SmoothedTask):
             "in [predictor] if no decision may rest on a later round."
         ]
 
-    def controller(self, params: Mapping[str, Any]) -> Controller | None:
+    def controller(self, params: Mapping[str, Any]) -> Controller:
         from oco_core.controller import Controller
 
         algorithm, predictor = self.algorithm.build(params), self.predictor.build(params)
-        if predictor.outside == "future":
-            return None
         episode = self.signals.served.alone()
         rollout = episode.run(algorithm, predictor)
         forecast = None
