@@ -60,6 +60,9 @@ def test_a_users_own_algorithm_is_tuned_like_ours(tmp_path, workers):
     options = {"trials": 10, "report": False, "progress": False, "workers": workers}
     study = tuner.load(tmp_path / "study.toml").run(tmp_path, **options)
     assert study.best.params["algorithm.pull"] > 0.9
+    # With no true value to come it decides NaN, so it cannot go live; the verdict still stands.
+    assert study.findings["rows"][0]["loss"] is not None
+    assert not (study.folder / "controller.json").exists()
 
     (tmp_path / "own.py").write_text(OWN.replace("state + self", "0.9 * state + self"))
     with pytest.raises(tuner.InputError, match="edited"):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from oco_core.errors import OcoError
 from tuner.findings import Findings, Interval, Row, Standing, number, standing
+from tuner.notes import say
 from tuner.oco.task import HeldOut, OcoTask
 from tuner.trial import Params
 
@@ -61,11 +62,15 @@ def _save(task: OcoTask, study: Study, params: Params | None, name: str) -> list
     """Save a setting's controller. If there is none, an earlier verdict's must not stand in."""
     if study.folder is None:
         return []
-    if params is None or (controller := task.controller(params)) is None:
-        (study.folder / name).unlink(missing_ok=True)
-        return []
-    controller.save(study.folder / name)
-    return [study.folder / name]
+    path = study.folder / name
+    try:
+        if params is not None and (controller := task.controller(params)) is not None:
+            controller.save(path)
+            return [path]
+    except OcoError as error:  # A user's class may not run live; that spoils no verdict.
+        say(f"{name} could not be saved: {error}")
+    path.unlink(missing_ok=True)
+    return []
 
 
 def _attempt(task: OcoTask, params: Params) -> HeldOut | OcoError:
