@@ -28,7 +28,7 @@ class Region:
 
     def __init__(self, domain: Domain, constraints: Constraints, *, lasting: bool = False) -> None:
         self.domain, self.constraints = domain, constraints
-        self._lower, self._upper, cut, equality = domain.outline()
+        self._lower, self._upper, cut, self._equality = domain.outline()
         self._cut = cut is not None
         self._size = (self._upper - self._lower).amax(-1, keepdim=True) / 2
         self._reach = torch.maximum(-self._lower, self._upper).norm(dim=-1, keepdim=True)
@@ -37,7 +37,7 @@ class Region:
         self._rows, norms = _normalised(rows, self._reach.max())
         self._norms = norms[..., : constraints.count]
         self._to_low, self._to_high = _merged(self._rows, self._reach.max())
-        if equality:
+        if self._equality:
             own = self._to_high[..., -1] - self._to_low[..., -1]
             self._to_low[..., -1], self._to_high[..., -1] = -own, own
         small = rows.b.ndim == 1 and rows.Q is None and sum(rows.A.shape) <= MAX_TABULATED
@@ -109,11 +109,24 @@ class Region:
             lanes(ROUNDING * scale.minimum(self._far)),
         )
         guess = point(problem, lanes(near), lanes(multipliers).clamp(problem.low, problem.high))
+        if self._equality:
+            guess = _levelled(problem, guess, self.domain)
         barred = torch.zeros_like(problem.low, dtype=torch.bool)
         steps = NEWTON_STEPS if self._rows.count <= MANY_ROWS else FEW_STEPS
         x, multipliers = _finish(problem, *newton_step(problem, guess, barred), steps, first=True)
         x = x.view_as(target)
         return self.domain.project(x) if self._cut else x, multipliers.view(*batch, -1)
+
+
+def _levelled(problem: Problem, at: Point, simplex: Domain) -> Point:
+    """Settle the simplex's own multiplier, the last, by projecting.
+
+    A shift common to all costs would otherwise mislead the guess at which entries are zero.
+    """
+    x = simplex.project(at.free)
+    shift = ((at.free - x) / problem.rows.A[..., -1, :]).amax(-1, keepdim=True)
+    multipliers = at.multipliers + torch.nn.functional.pad(shift, (problem.rows.count - 1, 0))
+    return point(problem, x, multipliers.clamp(problem.low, problem.high))
 
 
 def _finish(
