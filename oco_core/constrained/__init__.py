@@ -1,7 +1,8 @@
 """Online convex optimisation with long-term constraints and hints."""
 
 from oco_core.constrained.algorithms.base import Algorithm, Unhinted
-from oco_core.constrained.comparator import Static, best_static, violation_prices
+from oco_core.constrained.charges import violation_prices
+from oco_core.constrained.comparator import Static, best_static
 from oco_core.constrained.constraints import Constraints
 from oco_core.constrained.domains import Ball, Box, Domain, Simplex
 from oco_core.constrained.hindsight import best_each_round

@@ -1,5 +1,6 @@
 """The best fixed feasible action in hindsight, and the price of each constraint."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -7,11 +8,15 @@ from torch import Tensor
 
 from oco_core import barrier
 from oco_core.constrained.constraints import Constraints
+from oco_core.constrained.domains import Box
 from oco_core.constrained.losses import LinearLoss
 from oco_core.constrained.setting import Feedback, Setting
+from oco_core.errors import SolverError
 
 BINDING = 1e-6  # a constraint this near, relative to the domain, binds
 NUDGE = 1e-4  # how far a limit is moved to step off a kink, in the same units
+ROOMY = 100.0  # a box this many times larger than is needed would cost the answer digits
+ROUGH_GAP = 1e-5  # of the cost's swing over the domain, where rounding hides the usual gap
 
 
 class Static(NamedTuple):
@@ -33,6 +38,10 @@ def best_static(setting: Setting, signal: Tensor) -> Static:
     if setting.varying == "limits":
         rows = Constraints(rows.A, rows.b.amin(0), rows.Q)
     action, multipliers, binds = _solve(setting, rows, total)
+    if (smaller := _snug(setting, action)) is not None:
+        setting = replace(setting, domain=smaller)
+        total = _TotalCost(setting, rounds)
+        action, multipliers, binds = _solve(setting, rows, total)
     prices = multipliers.clone()
     if _overdetermined(setting, action, rows.jacobian(action)[binds]):
         # Loosening one limit may gain less than its multiplier, since the others then hold.
@@ -44,13 +53,29 @@ def best_static(setting: Setting, signal: Tensor) -> Static:
     return Static(action, cost, prices, multipliers)
 
 
+def _snug(setting: Setting, action: Tensor) -> Box | None:
+    """A far smaller box with room around the action, where a huge bound stands for none."""
+    box = setting.domain
+    half = max(ROOMY * float(action.norm()), BINDING * setting.diameter)
+    if not isinstance(box, Box) or ROOMY * half > setting.diameter:
+        return None
+    return Box(box.lower.clamp(min=-half), box.upper.clamp(max=half))
+
+
 def _solve(
     setting: Setting, rows: Constraints, cost: barrier.Smooth
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The best action, each constraint's multiplier summed over rounds, and which rows bind."""
     middle, radius = setting.domain.middle, setting.diameter / 2
     # In y = (x - middle) / radius, no offset or unit of the user's costs the solver digits.
-    found = barrier.solve(_within(setting, _Moved(rows, middle, radius), cost))
+    programme = _within(setting, _Moved(rows, middle, radius), cost)
+    try:
+        found = barrier.solve(programme)
+    except barrier.Infeasible:
+        raise
+    except SolverError:
+        swing = float(cost.jacobian(torch.zeros_like(middle)).norm())
+        found = barrier.solve(programme, gap=ROUGH_GAP * swing or None)
     action = setting.domain.project(middle + radius * found.x)
     # The barrier leaves a trace of price, up to gap / slack, on every row that does not bind.
     binds = rows.values(action) >= -BINDING * _spans(setting, rows)
@@ -71,19 +96,6 @@ def _overdetermined(setting: Setting, x: Tensor, binding: Tensor) -> bool:
     free = torch.minimum(x - lower, upper - x) > BINDING * setting.diameter / 2
     directions = torch.nn.functional.normalize(binding, dim=-1, eps=1e-300) * free
     return int(torch.linalg.matrix_rank(directions, atol=1e-9)) < len(binding)
-
-
-def violation_prices(setting: Setting, static: Static, rounds: int) -> Tensor:
-    """What to charge for a unit of clipped violation of each row, so that cheating does not pay.
-
-    A shadow price is what violating gains a fixed action in an average round, and is often zero.
-    A single round can gain the largest cost gradient over the row's, so that is the floor.
-    """
-    rows, x = setting.constraints, static.action
-    # A curved row may be flat at x; where it binds it is at least as steep as its slack over D.
-    slopes = torch.maximum(rows.jacobian(x).norm(dim=-1), -rows.values(x) / setting.diameter)
-    floors = torch.where(slopes > 0, setting.gradient_bound / slopes, 0)
-    return torch.maximum(static.multipliers / rounds, floors)
 
 
 def _within(setting: Setting, rows: barrier.Smooth, cost: barrier.Smooth) -> barrier.Programme:

@@ -9,11 +9,18 @@ from oco_core.errors import SolverError
 GAP = 1e-7  # in each round, relative to the diameter times the largest gradient
 MAX_STEPS = 2_000
 CHUNK_ROUNDS = 2_048
+CHUNK_VALUES = 1 << 22
+
+
+def rounds_at_once(setting: Setting) -> int:
+    """How many rounds to solve as lanes of one inner step, each of which factors a matrix."""
+    side = setting.size + setting.constraints.count
+    return max(1, min(CHUNK_ROUNDS, CHUNK_VALUES // side**2))
 
 
 def best_each_round(setting: Setting, signal: Tensor) -> Tensor:
     """The least cost of each round of `signal` (..., T, n), shape (..., T)."""
-    rounds = signal.flatten(0, -2).split(CHUNK_ROUNDS)
+    rounds = signal.flatten(0, -2).split(rounds_at_once(setting))
     return torch.cat([_minimise(setting, part) for part in rounds]).view(signal.shape[:-1])
 
 

@@ -141,9 +141,51 @@ def test_cheating_lowers_regret_but_not_the_goal_even_where_the_shadow_price_is_
     )
 
 
-def test_a_shadow_price_above_the_floor_is_the_charge():
-    task = linear(trace=np.tile([-1.0, 0.0], (48, 1)), A=[[0.01, 1], [0.01, -1]], b=[0, 0])
-    assert task.prices.tolist() == pytest.approx([50, 50])
+@pytest.mark.parametrize(
+    ("A", "b", "costs"),
+    [
+        ([[1, 100]], [-100], [[-1, 0]] * 4 + [[1.1, 0]] * 4),  # the box deflects the move
+        ([[0.01, 1], [0.01, -1]], [0, 0], [[-1, 0]] * 4 + [[1.1, 0]] * 4),  # so does another row
+        ([[1, 1]], [0.5], [[-1, -1]] * 8),  # at the shadow price, cheating would break even
+        (np.random.default_rng(1).normal(size=(7, 2)).tolist(), [0.1] * 7, COSTS[:8]),
+    ],
+)
+def test_in_no_round_does_breaking_a_limit_pay_or_break_even(A, b, costs):
+    prices = linear(trace=np.tile(costs, (6, 1)), A=A, b=b).prices.numpy()
+    bounds = [(-1, 1)] * 2 + [(0, None)] * len(b)  # the action, then each row's excess
+    for c in costs:
+        charged = np.r_[c, 0.99 * prices]
+        best = scipy.optimize.linprog(charged, np.c_[A, -np.eye(len(b))], b, bounds=bounds)
+        assert best.fun == pytest.approx(least(c, A, b).fun)
+
+
+def test_the_charge_is_never_below_the_largest_gradient_over_the_rows_norm():
+    frame = pd.DataFrame({"x": COSTS[:, 0], "y": COSTS[:, 1], "cap": 1e6})
+    steepest = np.linalg.norm(COSTS[:36], axis=1).max()
+    assert linear(trace=frame, A=[[3, 4]], b=["cap"]).prices.item() == pytest.approx(steepest / 5)
+
+
+def test_a_huge_bound_that_stands_for_none_leaves_the_prices_right():
+    keys = {"A": [[40, 60], [1, 3]], "b": [1600, 70], "lower": 0, "upper": 1e9}
+    metrics = linear(trace=np.array([[-13.0, -27.0]]), **keys).simulate({}).metrics
+    assert metrics["static_cost"] == pytest.approx(-670)
+    assert metrics["shadow_prices"] == pytest.approx([0.2, 5], rel=1e-5)
+
+
+def test_an_equality_whose_second_row_was_rounded_has_a_comparator():
+    A, b = [[1, 3], [-0.333333, -1]], [1.5, -0.5]
+    task = linear(trace=COSTS[:10], A=A, b=b, held_out=0)
+    assert task.known_scorer.statics[0].cost == pytest.approx(
+        least(COSTS[:10].sum(0), A, b).fun, rel=1e-4
+    )
+
+
+def test_an_uncertified_optimum_is_left_out_of_a_simulation(monkeypatch):
+    whole = linear().simulate({}).metrics
+    monkeypatch.setattr("oco_core.constrained.hindsight.MAX_STEPS", 0)
+    simulation = linear().simulate({})
+    assert simulation.metrics == whole | {"optimal_cost": None}
+    assert "could not be certified" in simulation.notes[0]
 
 
 def test_the_search_never_sees_the_held_out_rounds():

@@ -7,15 +7,8 @@ import torch
 from torch import Tensor
 
 from oco_core.barrier import Infeasible
-from oco_core.constrained import (
-    Feedback,
-    Setting,
-    Static,
-    Tally,
-    best_static,
-    violation_prices,
-)
-from oco_core.errors import SettingError
+from oco_core.constrained import Feedback, Setting, Static, Tally, best_static
+from oco_core.errors import SettingError, SolverError
 from tuner.oco.constrained.data import Stretch
 
 METRICS = ("cost", "regret", "violation", "net_violation", "worst_violation")
@@ -42,20 +35,18 @@ class Scorer:
                 f"no action in the domain meets all the constraints{when}, so the problem is "
                 "infeasible. Loosen a limit, or widen the domain."
             ) from None
+        except SolverError:
+            raise SettingError(
+                "the best fixed action could not be certified, as happens when the constraints "
+                "leave almost no room. Loosen a limit; for an equality, make its two rows exact "
+                "opposites."
+            ) from None
         self.static_costs = stretch.signal.new_tensor([static.cost for static in self.statics])
 
     @cached_property
     def shadow_prices(self) -> Tensor:
         """The fall in the static cost per unit of each b, averaged over scenarios."""
         return torch.stack([static.shadow_prices for static in self.statics]).mean(0)
-
-    @cached_property
-    def safe_prices(self) -> Tensor:
-        """Charges for violation at which cheating pays in none of the scenarios."""
-        rounds = self.stretch.rounds
-        return torch.stack([violation_prices(self.setting, s, rounds) for s in self.statics]).amax(
-            0
-        )
 
     @cached_property
     def static_decisions(self) -> Tensor:

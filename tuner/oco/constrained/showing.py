@@ -82,10 +82,7 @@ def remarks(scorer: Scorer, names: Sequence[str], prices: Tensor, chosen: bool) 
     if chosen:
         charge = f"{number(float(prices[0]))} a unit, as violation_price says"
     else:
-        charge = (
-            "a price high enough that cheating does not pay: the greater of a constraint's shadow "
-            f"price and the largest cost gradient over its own ({_listed(names, prices)})"
-        )
+        charge = f"a price high enough that cheating does not pay ({_listed(names, prices)})"
     per_round = scorer.shadow_prices / scorer.stretch.rounds
     worth = (
         "No constraint binds the best fixed action, so more of any budget is worth nothing to it."

@@ -7,12 +7,21 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path as FilePath
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from oco_core.constrained import ALGORITHMS, Algorithm, Rollout, Tally, best_each_round, simulate
+from oco_core.constrained import (
+    ALGORITHMS,
+    Algorithm,
+    Rollout,
+    Tally,
+    best_each_round,
+    simulate,
+    violation_prices,
+)
 from oco_core.errors import OcoError, SettingError, SolverError
 from oco_core.hyper import stack, structure
 from oco_core.limits import MAX_LANES
@@ -47,7 +56,7 @@ class ConstrainedTask(OcoTask):
     Attributes:
         known: The setting that the algorithms are given.
         names: The constraints' names; none if the problem has no constraints.
-        prices: The charge for a unit of each constraint's violation, in every comparison.
+        known_scorer: The comparators of the data that the search may see.
     """
 
     loss_label = "charged regret per round"
@@ -65,9 +74,8 @@ class ConstrainedTask(OcoTask):
         self._scorers: dict[Stretch, Scorer] = {}
         self._prefixes: dict[int, Stretch] = {tuning.rounds: tuning}
         self._paths: dict[str, Path] = {}
-        self.prices = self._scorer(tuning if tuning.rounds else self.source.whole).safe_prices
-        if problem.violation_price is not None:
-            self.prices = torch.full_like(self.prices, problem.violation_price)
+        # Finding the comparator refuses an infeasible problem.
+        self.known_scorer = self._scorer(tuning if tuning.rounds else self.source.whole)
         self._read_parts()
         cheap = self.known.region.cases is not None
         self.lanes = min(CHEAP_LANES if cheap else DEAR_LANES, MAX_LANES // len(tuning.signal))
@@ -76,6 +84,14 @@ class ConstrainedTask(OcoTask):
             given = getattr(problem, "trace", None)
             name = FilePath(given).name if isinstance(given, str | FilePath) else "trace"
             self.data = {"name": name, "hash": self.source.digest, "rows": len(trace.values)}
+
+    @cached_property
+    def prices(self) -> torch.Tensor:
+        """The charge for a unit of each constraint's violation, in every comparison."""
+        if (chosen := self.problem.violation_price) is not None:
+            return torch.full_like(self.known.constraints.b, chosen)
+        scorer = self.known_scorer
+        return violation_prices(self.known, scorer.statics, scorer.stretch.scored)
 
     def _read_parts(self) -> None:
         file, tuning = self.file, self.source.tuning
@@ -177,16 +193,19 @@ class ConstrainedTask(OcoTask):
             scorer = self._scorer(whole)
         decisions = self._decisions(params, whole)
         metrics = scorer.metrics(scorer.path(decisions).tally)
-        optimal = float(best_each_round(self.known, whole.scored).sum(-1).mean())
+        try:
+            optimal, notes = float(best_each_round(self.known, whole.scored).sum(-1).mean()), []
+        except SolverError as error:
+            optimal, notes = None, [f"There is no optimal_cost: {error}"]
         hindsight = {
             "optimal_cost": optimal,
             "static_cost": float(scorer.static_costs.mean()),
             # A ratio says nothing once costs can be zero or negative.
-            "competitive_ratio": metrics["cost"] / optimal if optimal > 0 else None,
+            "competitive_ratio": metrics["cost"] / optimal if optimal and optimal > 0 else None,
             "shadow_prices": scorer.shadow_prices.tolist()[: len(self.names)],
         }
         times = None if self.source.trace is None else self.source.trace.times
-        return Simulation(metrics | hindsight, decisions[0].numpy(force=True), times)
+        return Simulation(metrics | hindsight, decisions[0].numpy(force=True), times, notes)
 
     def controller(self, params: Mapping[str, Any]) -> Controller | None:
         from oco_core.controller import Controller
