@@ -29,8 +29,17 @@ class Linear(ConstrainedProblem, traces.TraceKeys):
     """Costs c'x with one c a row of a file, under x'Qx + Ax <= b on a box, ball or simplex."""
 
     kind: ClassVar[str] = "linear"
+    example: ClassVar[dict[str, dict[str, Any]]] = {
+        "problem": {
+            "lower": -1.0,
+            "upper": 1.0,
+            "A": [[1.0, 1.0]],
+            "b": [0.5],
+            "trace": [[t // 4 % 4 - 2, t % 3 - 2] for t in range(32)],
+        }
+    }
 
-    trace: Any = Field(description="the file of costs, one vector a row")
+    trace: Any = Field(description='the costs, one vector a row: a file such as "costs.csv"')
     domain: Literal["box", "ball", "simplex"] = Field("box", description="the set of actions")
     lower: float | list[float] | None = Field(None, description="the box's lower bounds")
     upper: float | list[float] | None = Field(None, description="the box's upper bounds")

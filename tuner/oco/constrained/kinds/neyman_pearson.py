@@ -1,6 +1,6 @@
 """Neyman-Pearson classification: the fewest misses, with false alarms limited."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -20,6 +20,9 @@ class NeymanPearson(ConstrainedProblem):
     """
 
     kind: ClassVar[str] = "neyman-pearson"
+    example: ClassVar[dict[str, dict[str, Any]]] = {
+        "problem": {"rounds": 200, "scenarios": 4, "initial": 1.0}
+    }
 
     false_alarms: float = Field(0.05, gt=0, lt=1, description="the limit on their rate")
     separation: float = Field(

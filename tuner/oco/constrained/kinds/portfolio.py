@@ -29,6 +29,7 @@ class Portfolio(ConstrainedProblem, traces.TraceKeys):
     """The most log wealth, long only. The covariances are those of the tuning rounds' returns."""
 
     kind: ClassVar[str] = "portfolio"
+    example: ClassVar[dict[str, dict[str, Any]]] = {"problem": {"rounds": 200, "scenarios": 4}}
 
     trace: Any = Field(
         None, description="a table of prices, one column an asset (default: generated)"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
@@ -21,6 +21,12 @@ class Routing(ConstrainedProblem):
     """
 
     kind: ClassVar[str] = "routing"
+    example: ClassVar[dict[str, dict[str, Any]]] = {
+        "problem": {
+            "capacity": {"north": 0.6, "south": 0.6, "direct": 0.3},
+            "paths": [["north"], ["south"], ["direct"]],
+        }
+    }
 
     capacity: dict[str, PositiveFloat] = Field(
         description="each link's capacity as a share of the traffic, as in { north = 0.6 }"
