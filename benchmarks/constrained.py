@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 import tuner
+from benchmarks._memory import peak_memory
 from benchmarks.harness import Figure, best_time
 from oco_core.constrained import simulate
 from oco_core.hyper import stack
@@ -105,5 +106,5 @@ def _memory_growth() -> float:
     task, peaks = _task("clipped-queue", rounds=20_000), []
     for rounds in (2_000, 20_000):
         _rollout(task, rounds)
-        peaks.append(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]))
-    return (peaks[1] - peaks[0]) / 1024
+        peaks.append(peak_memory())
+    return (peaks[1] - peaks[0]) / 2**20
