@@ -1,17 +1,31 @@
 """Fixtures for MLflow and for the servers that `.ci/services` starts.
 
-MLflow takes seconds to start, so tests keep journals without mirroring them unless they ask
-for `mlflow_store`.
+MLflow takes seconds to start, so the tests in `UNMIRRORED` keep journals without mirroring them
+unless they ask for `mlflow_store`. Any other test sees the product's defaults.
 """
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
-os.environ["TUNER_MIRROR"] = "off"
+UNMIRRORED = {
+    *("cli", "compare", "constrained", "controller", "hyperopt_bridge", "noise", "oco", "report"),
+    *("running", "samplers", "space", "study", "studyfile", "traces", "tracking"),
+    *("test_docs.py", "test_studies.py"),
+}
+
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """A hook, since a module's fixtures are set up before any autouse fixture of a test."""
+    os.environ.pop("TUNER_MIRROR", None)
+    if any(item.path.is_relative_to(Path(__file__).with_name(name)) for name in UNMIRRORED):
+        os.environ["TUNER_MIRROR"] = "off"
 
 
 @pytest.fixture(scope="session")
