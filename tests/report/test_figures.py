@@ -14,6 +14,7 @@ from tuner.report import figures
 from tuner.report.canvas import style
 from tuner.report.charts import Colours, draw, shared_scale
 from tuner.report.scales import Scale, tick_labels
+from tuner.samplers import explain
 
 
 def line(figure, label):
@@ -54,6 +55,16 @@ def test_the_surrogate_follows_the_objective_and_ranks_what_matters():
     assert np.abs(mean - (x - 0.3) ** 2)[x < 0.9].max() < 0.03
     legend = {text.get_text() for text in drawn["surrogate"].legends[0].get_texts()}
     assert {"95% band", "expected improvement"} <= legend
+
+
+def test_an_enormous_trial_does_not_carry_the_mean_out_of_its_band(monkeypatch):
+    # As for a loss of 1 to 2, but with a chance of 1% that it is 1e12.
+    ones, x = np.ones(3), [0.0, 0.5, 1.0]
+    skewed = explain.Slice(x, 1e10 * ones, 1e11 * ones, ones, 2 * ones, ones, False, False)
+    beliefs = explain.Explanation({"x": 0.5}, {"x": 1.0}, {"x": skewed})
+    monkeypatch.setattr(explain, "explain", lambda *given: beliefs)
+    drawn = figures(study_of([1, 2, 3, 1e12], {"x": tuner.Real(0, 1)}))
+    assert list(line(drawn["surrogate"], "surrogate's mean").get_ydata()) == [2, 2, 2]
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")

@@ -163,7 +163,8 @@ def _slice(axes: Axes, x: np.ndarray, beliefs: Slice, scale: Scale) -> None:
     # Cut at the scale's edge, below which the acquisition function has its strip.
     floor, ceiling = scale.padded()[0], scale.padded(1)[1]
     low, high = beliefs.low.clip(floor, ceiling), beliefs.high.clip(floor, ceiling)
-    mean = beliefs.mean.clip(floor, ceiling)
+    # After one enormous trial, the tail beyond the band can carry the mean out of it.
+    mean = beliefs.mean.clip(low, high)
     gain = STRIP * beliefs.acquisition / (beliefs.acquisition.max() or 1)
     band: dict[str, Any] = {"color": BLUE, "alpha": 0.18, "linewidth": 0, **listed("95% band")}
     strip: dict[str, Any] = {"color": GREEN, "alpha": 0.55, "linewidth": 0}
