@@ -31,6 +31,7 @@ class Results:
     goal: Goal
     sampler: Sampler
     seed: int
+    _recommended: tuple[int, Recommendation | None]
 
     @staticmethod
     def open(name: str, store: folders.Store = ".", version: int | None = None) -> Results:
@@ -120,7 +121,7 @@ class Results:
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a row for each trial, with options as their labels."""
         shown = [replace(trial, params=self.space.to_json(trial.params)) for trial in self.trials]
-        Path(path).write_bytes(export.trials_csv(shown).encode())
+        export.write_csv(path, shown)
 
     def figures(self) -> Any:
         """The figures of the study's report."""
@@ -138,7 +139,7 @@ class Results:
 
     def _take(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._recommended: tuple[int, Recommendation | None] = (0, None)
+        self._recommended = (0, None)
 
     def _summary(self) -> Record:
         found = self.recommendation

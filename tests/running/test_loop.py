@@ -40,7 +40,14 @@ def test_if_the_first_trials_all_fail_it_stops_and_a_mended_objective_goes_on(tm
     with pytest.raises(tuner.StudyError, match=r"(?s)no complete trial.*no rows"):
         _ = tuner.Study.open("s", tmp_path).best
     study = search(name="s", store=tmp_path, trials=10)
-    assert [trial.state for trial in study.trials] == ["failed"] * 8 + ["complete"] * 2
+    assert [trial.state for trial in study.trials] == ["complete"] * 10
+    assert len(tuner.Study.open("s", tmp_path, version=1).trials) == 8
+
+
+def test_a_budget_that_earlier_failures_used_up_is_explained(tmp_path, capsys):
+    for explained in (False, True):
+        search(lambda params: raising(), name="s", store=tmp_path, trials=2)
+        assert ("ask for more trials" in capsys.readouterr().err) == explained
 
 
 @pytest.mark.parametrize("options", [{}, {"workers": 3}])

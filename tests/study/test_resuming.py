@@ -242,6 +242,24 @@ def test_an_edited_objective_stops_the_study_until_the_user_chooses(tmp_path, th
     assert run(FIRST.replace("1", "3"), 2, edited="afresh").folder == fresh.folder
 
 
+def test_a_changed_default_argument_is_an_edit(tmp_path):
+    search(lambda p, epochs=3: epochs, name="s", store=tmp_path, trials=1)
+    with pytest.raises(tuner.InputError, match="edited"):
+        search(lambda p, epochs=4: epochs, name="s", store=tmp_path, trials=2)
+
+
+def test_an_attached_file_cannot_replace_the_journal(tmp_path):
+    first, second = (search(name=name, store=tmp_path, trials=1) for name in "ab")
+    with pytest.raises(tuner.InputError, match="Rename"):
+        first.attach(second.folder / "journal.jsonl")
+    assert tuner.Study.open("a", tmp_path).name == "a"
+
+
+def test_a_cause_that_is_not_valid_unicode_can_be_exported(tmp_path):
+    search(lambda p: ValueError("file \udcff"), trials=1).to_csv(tmp_path / "out.csv")
+    assert "file ?" in (tmp_path / "out.csv").read_text()
+
+
 def test_options_that_are_not_json_come_back_as_themselves(tmp_path):
     space = {"x": tuner.Real(0, 1), "f": tuner.Choice([bowl, (1, 2), None, int])}
     first = search(space=space, name="s", store=tmp_path, sampler="random", trials=12)

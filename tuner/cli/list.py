@@ -57,7 +57,7 @@ def _trials(args: argparse.Namespace) -> Output:
 
     trials = History.load(folders.find(args.store, args.name, args.version)).trials
     if args.csv:
-        args.csv.write_bytes(export.trials_csv(trials).encode())
+        export.write_csv(args.csv, trials)
     names, rows = export.trial_table(trials)
     shown = [
         [name.partition(".")[2] or name, *map(_cell, cells)]

@@ -79,6 +79,11 @@ class Loop:
         stop = self._stop or "budget"
         if stop in _REASONS:
             say(f"Stopped after {len(self._trials)} trials: {_REASONS[stop]}.")
+        elif self._failed_before and not (self._any_result or self._failures):
+            say(
+                "Every trial failed in an earlier run, and failed trials count. If the cause is "
+                "mended, ask for more trials or give the study another name."
+            )
         return stop
 
     def _fitted(self, looks: Looks | None) -> Looks:

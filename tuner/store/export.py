@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import csv
 import io
+import os
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from tuner.trial import Trial
@@ -25,9 +27,9 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if risky else cell
 
 
-def trials_csv(trials: Sequence[Trial]) -> str:
+def write_csv(path: str | os.PathLike[str], trials: Sequence[Trial]) -> None:
     columns, rows = trial_table(trials)
-    return csv_text([columns, *rows])
+    Path(path).expanduser().write_bytes(csv_text([columns, *rows]).encode(errors="replace"))
 
 
 def trial_table(trials: Sequence[Trial]) -> tuple[list[str], list[list[Any]]]:

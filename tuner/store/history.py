@@ -21,6 +21,7 @@ class History:
         opening: The record with which the study was last opened for writing.
         closing: The record with which it was then closed, if it was.
         conclusion: The latest verdict's record, unless a trial has ended since.
+        verdicts: How many there have been.
         attached: For each file in the study's folder that MLflow should have, its hash.
         code: The hash of the objective's code.
         within: The user's own MLflow run that the study was last run under.
@@ -36,6 +37,7 @@ class History:
         self.opening: Record | None = None
         self.closing: Record | None = None
         self.conclusion: Record | None = None
+        self.verdicts = 0
         self.attached: dict[str, str] = {}
         self.code: str | None = None
         self.within: str | None = None
@@ -94,6 +96,7 @@ class History:
                 self._ask(record)
                 self._tell(record)
             case "conclude":
+                self.verdicts += record != self.conclusion
                 self.conclusion = record
             case "attach":
                 self.attached[Path(record["file"]).name] = record["hash"]

@@ -66,11 +66,13 @@ def _matching_version(
     for folder, history in histories.items():
         if history.code in (code, None):
             return folder
-    results = sum(trial.state != "failed" for trial in histories[same[0]].finished)
-    if edited == "afresh":
-        return None
-    if edited == "continue" or not results:
+    finished = histories[same[0]].finished
+    results = sum(trial.state != "failed" for trial in finished)
+    if edited == "continue" or not (edited or finished):
         return same[0]
+    # The failures of an objective since mended would use up the budget and mislead the sampler.
+    if edited == "afresh" or not results:
+        return None
     raise InputError(
         f"The objective of study {name!r} has been edited since its {results} results were "
         'recorded. If they still hold, continue: pass --edited continue, or edited="continue" '
@@ -123,6 +125,8 @@ def code_of(objective: Any) -> str | None:
         return None
     hasher, functions = hashlib.sha256(), [root]
     for function in functions:
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        hasher.update(repr([d for d in defaults if type(d) in (bool, int, float, str)]).encode())
         for code in _nested(function.__code__):
             constants = [_stable(c) for c in code.co_consts if not isinstance(c, CodeType)]
             hasher.update(code.co_code + repr((constants, code.co_names)).encode())

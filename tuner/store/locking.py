@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tuner.errors import InputError, StudyError
 
+LOCK_FILE = "lock"
 WAIT_SECONDS = 1.0
 
 
@@ -24,7 +25,7 @@ def locked(folder: Path, name: str) -> Iterator[None]:
     `flock`, the orphans of a killed study's process pool would keep it from being resumed.
     """
     try:
-        file = sqlite3.connect(folder / "lock", WAIT_SECONDS, check_same_thread=False)
+        file = sqlite3.connect(folder / LOCK_FILE, WAIT_SECONDS, check_same_thread=False)
     except sqlite3.Error as error:
         raise _unusable(folder, error) from None
     with closing(file):

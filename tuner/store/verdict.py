@@ -10,8 +10,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tuner.store.journal import Record, encode, unwritable
+from tuner.errors import InputError
+from tuner.store.journal import FILE_NAME, Record, encode, unwritable
 from tuner.store.ledger import Ledger
+from tuner.store.locking import LOCK_FILE
+from tuner.tracking.destination import PLACE_FILE
 from tuner.tracking.entries import thinned
 
 Curve = Iterable[float] | Mapping[int, float]
@@ -37,6 +40,8 @@ def attach(ledger: Ledger, file: str | os.PathLike[str]) -> None:
     if ledger.folder is None:
         return
     kept = ledger.folder / Path(file).name
+    if kept.name.lower() in (FILE_NAME, LOCK_FILE, PLACE_FILE):
+        raise InputError(f"{file} has the name of one of the study's own files. Rename it.")
     with Path(file).open("rb") as content:
         mark = hashlib.file_digest(content, "sha256").hexdigest()[:12]
     if Path(file).resolve() != kept:
