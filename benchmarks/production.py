@@ -21,6 +21,8 @@ import pyarrow as pa
 import pyarrow.csv
 import torch
 
+from benchmarks._memory import peak_memory
+from benchmarks._windows import window_time, with_cvxpy
 from benchmarks.harness import Figure, best_time, duration
 from oco_core import Controller
 from oco_core.hyper import build
@@ -46,21 +48,11 @@ def controller_after(values: np.ndarray) -> Controller:
 
 
 def live_step() -> Figure:
-    import cvxpy as cp
-
     values = demand(2000)
     controller, stream = controller_after(values), values[:200].tolist()
-    ours = best_time(lambda: [controller.step(value) for value in stream], 10) / len(stream)
-
-    plan, wanted, start = cp.Variable(LOOKAHEAD), cp.Parameter(LOOKAHEAD), cp.Parameter(1)
-    moves = cp.norm1(cp.diff(cp.hstack([start, plan])))
-    window = cp.Problem(cp.Minimize(cp.sum_squares(plan - wanted) / 2 + SWITCHING_COST * moves))
-
-    def solve(first: int) -> None:
-        wanted.value, start.value = values[first + 1 :][:LOOKAHEAD], values[first : first + 1]
-        window.solve(solver=cp.CLARABEL)
-
-    theirs = best_time(lambda: [solve(first) for first in range(SEASON)], 10) / SEASON
+    ours = best_time(lambda: [controller.step(value) for value in stream], repeats=2) / len(stream)
+    solve = with_cvxpy(controller.problem, LOOKAHEAD, 1)
+    theirs = window_time(solve, values[:, None], LOOKAHEAD, 1, sample=SEASON)
     return Figure.speed_up("A live step", ours, "CVXPY", theirs, target=3)
 
 
@@ -84,9 +76,7 @@ def reading(name: str, path: Path) -> Figure:
 
 def peak_gigabytes(path: Path) -> float:
     controller_after(read_trace(path).values)
-    # Linux's own record: `getrusage` would count the memory of the parent too.
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+    return peak_memory() / 1e9
 
 
 def run() -> Iterable[Figure]:
