@@ -1,5 +1,7 @@
 """A forecast is used only once issued."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -115,3 +117,21 @@ def test_the_digest_follows_the_forecasts_not_the_file(forecasts):
 def test_forecasts_that_cannot_work_are_refused(forecasts, table, keys, message):
     with pytest.raises(InputError, match=message):
         forecasts(table, **keys)
+
+
+def test_a_lead_in_time_does_not_stretch_over_a_weekend():
+    days = pd.bdate_range("2024-01-01", periods=30)
+    frame = pd.DataFrame({"day": days, "load": 1.0, "guess": range(30)})
+    keys, wanted = TraceKeys(column="load"), ForecastKeys(column="guess", lead="3 days")
+    window = read_forecasts(wanted, read_trace(frame, keys), frame, keys, Path()).window(0, 5, 3)
+    assert (~np.isnan(window)).sum(axis=(1, 2)).tolist() == [3, 3, 3, 2, 1]  # Monday to Friday
+
+
+@pytest.mark.parametrize(("name", "expected"), [("Hour starting", 2), ("Hour ending", 1)])
+def test_a_round_stamped_by_its_end_cannot_use_what_was_issued_during_it(tmp_path, name, expected):
+    frame = pd.DataFrame({name: pd.date_range("2024", periods=9, freq="h"), "load": 1.0})
+    issues = ["2024-01-01 03:00,2024-01-01 05:00,1", "2024-01-01 04:30,2024-01-01 05:00,2"]
+    (tmp_path / "f.csv").write_text("\n".join(["issued,target,v", *issues]))
+    wanted = ForecastKeys(file="f.csv", issued="issued", target="target")
+    found = read_forecasts(wanted, read_trace(frame), frame, TraceKeys(), tmp_path)
+    assert found.window(5, 6, 1).item() == expected

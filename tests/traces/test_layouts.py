@@ -156,7 +156,7 @@ def test_a_mark_that_reads_both_ways_is_settled_by_a_key_or_another_column(read)
         (HEADER, {}, "no rows of data"),
         ("v\nabout 5\n6\n7\n", {"column": "v"}, "line 2: 'v' holds 'about 5'"),
         ("v;w\n1.5;1\n2.5;1\n3,5;1\n", {}, "line 4: 'v' holds '3,5'"),
-        ("v\n900 kW\n1.2 MW\n", {}, "mixes the units"),
+        ("v\n900 kW\n1.2 kWh\n", {}, "mixes the units"),
         ("t,v\n2024-01-01,1,234\n2024-01-02,2,345\n", {}, "line 2: has more fields"),
         (PLAIN.replace("north\n2024-01-31 00", '"north\n2024-01-31 00'), {}, "never closed"),
         (PLAIN.replace("2024-01-31 00:", "2024-01-41 00:"), {}, "line 26: 'time' holds"),
@@ -172,14 +172,62 @@ def test_bad_input_is_refused_with_its_place_and_cause(read, text, keys, message
         read(text, **keys)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_read_once_stated(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["£", "Größe", "°C", "€/MWh", "Prévision J-1"])
+def test_what_excel_saves_needs_no_encoding(tmp_path, encoding, name):
     path = tmp_path / "a.csv"
-    path.write_text(PLAIN.replace("load", "prévu"), encoding=encoding)
-    with pytest.raises(InputError, match=encoding):
-        read_trace(path)
-    trace = read_trace(path, TraceKeys(encoding=encoding, column="prevu (MW)"))
+    path.write_text(f"t;{name}\n1;2\n", encoding=encoding)
+    assert read_trace(path).columns[-1] == name
+    path.write_text(PLAIN + f"Source: {name}\n", encoding=encoding)
+    assert_array_equal(read_trace(path).values[:, 0], LOAD)
+
+
+def test_another_encoding_is_read_once_stated(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text(PLAIN.replace("load (MW)", "実績"), encoding="shift_jis")
+    with pytest.raises(InputError, match="`encoding`"):
+        read_trace(path, TraceKeys(encoding="utf-8"))
+    assert read_trace(path, TraceKeys(encoding="shift_jis")).columns == ("実績",)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["882", "1.95 K", "2 Mil"], [882, 1950, 2e6]),
+        (["900 ms", "1.5 s", "250 µs"], [0.9, 1.5, 250e-6]),
+        (["0", "512 KiB", "1.5 MiB"], [0, 2**19, 1.5 * 2**20]),
+        (["290 K", "291 K"], [290, 291]),
+        (["5", "6 kW"], [5, 6]),
+        (["20.5°C", "21°C"], [20.5, 21]),
+        (["882", "950", "1.047", "990", "1.210", "2.005"], [882, 950, 1047, 990, 1210, 2005]),
+        (
+            ["882", "950", "900.125", "990", "910.375", "9.005"],
+            [882, 950, 900.125, 990, 910.375, 9.005],
+        ),
+    ],
+)
+def test_values_formatted_for_the_eye_keep_their_scale(read, cells, expected):
+    trace = read("id\tv\n" + "".join(f"{n}\t{cell}\n" for n, cell in enumerate(cells)), column="v")
+    assert trace.values[:, 0] == pytest.approx(expected)
+
+
+def test_a_workbooks_own_numbers_do_not_follow_the_marks_of_its_text(tmp_path):
+    pd.DataFrame({"typed": ["1,5", "2,5"], "v": [2.941, 1.881]}).to_excel(tmp_path / "a.xlsx")
+    assert read_trace(tmp_path / "a.xlsx").values.tolist() == [[1.5, 2.941], [2.5, 1.881]]
+
+
+def test_a_sum_without_a_label_is_no_round(read):
+    assert_array_equal(read(pd.DataFrame({"v": [*LOAD, LOAD.sum()]})).values[:, 0], LOAD)
+    assert len(read(pd.DataFrame({"v": [*LOAD, 1.01 * LOAD.sum()]})).values) == len(LOAD) + 1
+
+
+def test_a_row_for_each_year_is_unfolded(read):
+    months = pd.date_range("2020", periods=60, freq="MS", unit="us")
+    frame = pd.DataFrame(LOAD.reshape(5, 12), columns=months[:12].strftime("%b"))
+    frame.insert(0, "Year", range(2020, 2025))
+    trace = read(frame.assign(Annual=1.0))
     assert_array_equal(trace.values[:, 0], LOAD)
+    assert trace.times.equals(months)
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.csv"])

@@ -183,7 +183,7 @@ def test_series_sampled_out_of_phase_share_their_rounds(read):
 
 
 def test_times_that_cannot_be_read_are_not_passed_over(read):
-    frame = counting(HOURS.strftime("%d/%b/%Y:%H:%M:%S"))
+    frame = counting(HOURS.strftime("%Hh%M on day %j of %Y"))
     with pytest.raises(InputError, match="cannot be read"):
         read(frame)
     assert_counts(read(frame, time="none"), 120)

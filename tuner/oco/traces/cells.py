@@ -5,22 +5,25 @@ import unicodedata
 
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
+_TH = "(?:st|nd|rd|th)?"
 
 # A currency sign or a short unit may stand beside a number, and accounts write -5 as (5) or 5-.
 NUMBER = re.compile(
     r"(?P<sign>[-+(]?) ?(?P<before>[$€£¥]?) ?(?P<inner_sign>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][-+]?\d+)?)(?P<late_sign>-?)\)?"
-    r"(?P<after> ?[%$€£¥]| [A-Za-z°][A-Za-z/]{0,5})?"
+    r"(?P<after> ?[%$€£¥]| ?°[CF]| [A-Za-z°μ][A-Za-z/]{0,5})?"
 )
 YEAR = re.compile(r"(19|20)\d\d")
-CLOCK = re.compile(r"\d{1,2}:\d\d.*")
+CLOCK = re.compile(r"\d\d?(?::\d\d.*| ?[AP]M)", re.IGNORECASE)
+WEEK_OF_YEAR = r"((?:19|20)\d\d)[- ]?W(\d\d?)"
 DATE = re.compile(
     rf"(?:{WEEKDAY})?(?:"
     r"(?:\d{4}|\d\d?)(?P<mark>[-/.])\d\d?(?P=mark)(?:\d{4}|\d\d?)"
     r"|\d{4}年\d\d?月(?:\d\d?日)?"
-    r"|(?:19|20)\d\d(?:[-/M]\d\d?|[- ]?Q[1-4])|\d\d?/\d{4}|(?:19|20)\d{6}(?=[T ]\d)"
-    rf"|(?:\d+[-/. ]*)?(?:{MONTHS})[a-z]*[-/., ]*\d+(?:[-/., ]+\d{{4}})?"
-    r")(?:[T ,_]+\d.*|Z)?",
+    r"|(?:19|20)\d\d(?:[-/M]\d\d?|[- ]?Q[1-4])|\d\d?/\d{4}|(?:19|20)\d{6}(?=[T :_]\d)"
+    rf"|(?:19|20)\d\d[-/ ](?:{MONTHS})[a-z]*|Q[1-4][-/ ]\d{{4}}|{WEEK_OF_YEAR}"
+    rf"|(?:\d+{_TH}[-/. ]*)?(?:{MONTHS})[a-z]*[-/., ]*\d+{_TH}(?:[-/., ]+\d{{4}})?"
+    r")(?:(?:[T ,_:]+| [-–@] )\d.*|Z)?",
     re.IGNORECASE,
 )
 MARKER = re.compile(
@@ -36,6 +39,8 @@ SUMMARY = re.compile(
 
 def tidy(cell: str) -> str:
     """The cell without padding, and with typographic digits, spaces and signs made plain."""
+    if cell.isascii():
+        return cell.strip()
     cell = unicodedata.normalize("NFKC", cell).strip()
     return cell.replace("\N{MINUS SIGN}", "-").replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
 
@@ -47,7 +52,7 @@ def is_time(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     """Whether the cell holds a number, written with any decimal and thousands marks."""
-    return bool(NUMBER.fullmatch(cell)) and not DATE.fullmatch(cell)
+    return bool(NUMBER.fullmatch(cell)) and not is_time(cell)
 
 
 def is_word(cell: str) -> bool:

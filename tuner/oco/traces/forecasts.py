@@ -88,7 +88,13 @@ def _from_column(source: object, keys: ForecastKeys, trace: Trace) -> Forecasts:
         rows, targets = _rounds_covered(ticks, trace)
     means = pd.DataFrame(own.values[rows][:, columns]).groupby(targets).mean()
     targets = means.index.to_numpy()
-    series = tuple(Issues.of(targets, targets - lead + 1, values) for values in means.to_numpy().T)
+    known = targets - lead + 1
+    if isinstance(keys.lead, str):  # across a night or a weekend, a time spans fewer rounds
+        starts, step = _starts_and_step(trace)
+        last = np.minimum(targets, len(starts) - 1)
+        issued = starts[last] + (targets - last) * step - read_duration("lead", keys.lead)
+        known = np.maximum(known, _round_of(issued, trace) + 1)
+    series = tuple(Issues.of(targets, known, values) for values in means.to_numpy().T)
     return Forecasts(
         series, (f"Forecasts {listed(readings.columns)} are known {lead} rounds ahead.",)
     )
@@ -159,7 +165,8 @@ def _issue_and_target(sheet: Sheet, keys: ForecastKeys) -> tuple[list[Stamps], s
 def _issues(issued: Ticks, targets: Ticks, values: Floats, trace: Trace) -> Issues:
     means = pd.Series(values).groupby([issued, targets]).mean()
     issued, targets = (means.index.get_level_values(level).to_numpy() for level in (0, 1))
-    known = _round_of(issued - 1, trace) + 1
+    began = _starts_and_step(trace)[1] if trace.end_stamped else 0  # so long before its time
+    known = _round_of(issued + began - 1, trace) + 1
     return Issues.of(targets, known, np.asarray(means))
 
 

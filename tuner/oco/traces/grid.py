@@ -26,7 +26,7 @@ class Grid(NamedTuple):
     def start_of(self, slots: Ticks) -> Ticks:
         """The time of each slot, counted from the latest slot that has a reading."""
         if self.exact:
-            return self.ticks[:1] + slots * self.step
+            return slots * self.step + int(self.ticks[0])
         firsts = np.flatnonzero(np.diff(self.slots, prepend=-1))
         latest = firsts[np.searchsorted(self.slots[firsts], slots, side="right") - 1]
         since = (slots - self.slots[latest]) * self.step
@@ -37,6 +37,12 @@ class Grid(NamedTuple):
 
 def is_rising(ticks: Ticks) -> bool:
     return bool((ticks[1:] > ticks[:-1]).all())
+
+
+def is_ordered(ticks: Ticks) -> bool:
+    """Whether the times run one way, oldest or newest first."""
+    moves = np.diff(ticks[ticks != NO_TIME])
+    return bool(moves.any() and ((moves >= 0).all() or (moves <= 0).all()))
 
 
 def distinct(ticks: Ticks) -> Ticks:
@@ -53,7 +59,7 @@ def usual_step(times: Ticks) -> int:
     if not len(gaps):
         return DAY
     if np.count_nonzero(gaps == gaps[0]) > 0.9 * len(gaps) and gaps[0] < 28 * DAY:
-        return int(gaps[0])
+        return _without_drift(int(gaps[0]))
     lengths, counts = np.unique(gaps, return_counts=True)
     median = int(lengths[np.searchsorted(counts.cumsum(), len(gaps) / 2)])
     # A series that turns from hourly to quarter-hourly must keep its finer readings.
@@ -64,7 +70,13 @@ def usual_step(times: Ticks) -> int:
         return months * MONTH
     if (gaps == step).mean() < 0.5 and step > 10 * SECOND:  # a logger's clock jitters
         return round(step / SECOND) * SECOND
-    return step
+    return _without_drift(step)
+
+
+def _without_drift(step: int) -> int:
+    """A time filled down a spreadsheet slips by some milliseconds a row."""
+    whole = round(step / SECOND) * SECOND
+    return whole if abs(whole - step) < step / 10_000 else step
 
 
 def steadiness(ticks: Ticks) -> float:

@@ -53,8 +53,9 @@ class TraceKeys(Table):
         default=None, ge=0, description="the line that holds the column names; 0 if there is none"
     )
     sheet: str | None = Field(default=None, description="the sheet of a workbook")
-    encoding: str = Field(
-        default="utf-8", description='the text encoding, such as "cp1252" or "utf-16"'
+    encoding: str | None = Field(
+        default=None,
+        description='such as "cp1251", for text that is not UTF-8, UTF-16 or Windows-1252',
     )
 
 

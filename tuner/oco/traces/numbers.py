@@ -25,6 +25,8 @@ _WRITTEN_WITH = {
 }
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _EITHER_WAY = r"[1-9]\d{0,2}[.,]\d{3}"
+_PREFIXES = {"": 1.0, "n": 1e-9, "μ": 1e-6, "m": 1e-3, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
+_PREFIXES |= {"T": 1e12, "Mil": 1e6, "Bil": 1e9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 
 
 def read_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
@@ -58,7 +60,8 @@ def _from_text(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
     ).to_numpy()
     values = np.empty(len(text))
     values[usual] = _cast(text[usual].str.replace(thousands, "").str.replace(decimal, "."))
-    values[~usual] = _odd_cells(replace(sheet, frame=text[~usual].to_frame()), name, decimal, keys)
+    odd = replace(sheet, frame=text[~usual].to_frame())
+    values[~usual] = _odd_cells(odd, name, decimal, keys, {""} if usual.any() else set())
     return values
 
 
@@ -66,27 +69,32 @@ def _cast(text: pd.Series) -> Floats:
     return np.asarray(pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False))
 
 
-def _odd_cells(sheet: Sheet, name: str, decimal: str, keys: TraceKeys) -> Floats:
-    """Markers, and numbers as people and spreadsheets write them, each read once."""
+def _odd_cells(sheet: Sheet, name: str, decimal: str, keys: TraceKeys, seen: set[str]) -> Floats:
+    """Markers, and numbers as people and spreadsheets write them, each read once.
+
+    `seen` holds the units of the column's other cells.
+    """
     codes, distinct = pd.factorize(sheet.frame[name])
     cells = [tidy(cell) for cell in distinct.tolist()]
     values = np.full(len(cells), np.nan)
-    markers, units = [], set()
+    markers, units, currencies = [], {}, set()
     for index, cell in enumerate(cells):
         parts = NUMBER.fullmatch(cell)
         if cell in keys.missing or MARKER.fullmatch(cell) or not re.search(r"\d", cell):
             markers += [index] if cell else []
         elif parts and _WRITTEN_WITH[decimal].fullmatch(parts["digits"]):
             values[index] = _value(parts, decimal)
-            units.add(parts["before"] + (parts["after"] or "").strip())
+            units[index] = (parts["after"] or "").strip()
+            currencies.add(parts["before"])
         else:
             raise sheet.error(
                 f"{name!r} holds {cell[:60]!r}, which is not a number with the decimal mark "
                 f"{decimal!r}. Correct the cell, list it under `missing`, or set `decimal`.",
                 int((codes == index).argmax()),
             )
-    if len(units - {""}) > 1:
-        raise sheet.error(f"{name!r} mixes the units {listed(sorted(units - {''}))}. Use one.")
+    _scales(sheet, name, currencies)
+    scales = _scales(sheet, name, seen | set(units.values()))
+    values[list(units)] *= [scales.get(unit, 1.0) for unit in units.values()]
     if markers:
         marked = np.isin(codes, markers)
         sheet.notes.append(
@@ -94,6 +102,18 @@ def _odd_cells(sheet: Sheet, name: str, decimal: str, keys: TraceKeys) -> Floats
             f"{sheet.place(int(marked.argmax()))}: {listed((cells[i] for i in markers), 5)}."
         )
     return values[codes]
+
+
+def _scales(sheet: Sheet, name: str, units: set[str]) -> dict[str, float]:
+    """What brings each unit to their common one, where a dashboard wrote 900 ms beside 1.2 s."""
+    named = sorted(units - {""})
+    if len(units) < 2 or (len(named) == 1 and named[0] not in _PREFIXES):
+        return {}
+    for base in (named[0][start:] for start in range(len(named[0]), -1, -1)):
+        if all(unit.endswith(base) and unit.removesuffix(base) in _PREFIXES for unit in named):
+            sheet.notes.append(f"Converted {listed(named)} in {name!r} to {base or 'ones'}.")
+            return {unit: _PREFIXES[unit.removesuffix(base)] for unit in named}
+    raise sheet.error(f"{name!r} mixes the units {listed(named)}. Use one.")
 
 
 def _value(parts: re.Match[str], decimal: str) -> float:
@@ -130,6 +150,12 @@ def _decimal_mark(sheet: Sheet, name: str) -> str:
     others = [cell for other in sheet.names for cell in sheet.sample(other)]
     if shown := _marks_shown(filter(is_number, others)):
         return max(".,", key=shown.count)
+    # Among values such as 882 and 950, a 1.047 is a thousand and more.
+    plain = text[text.str.fullmatch(r"\d{3}")]
+    leading = marked[either_way].head(1000).str.extract(r"(\d+)")[0].astype(int)
+    if min(len(plain), len(leading)) >= 3 and plain.astype(int).median() > 20 * leading.median():
+        sheet.notes.append(f"Took the mark in {doubtful!r} to group thousands; see `decimal`.")
+        return "," if "." in doubtful else "."
     dotted_dates = any(re.match(r"\d\d?\.\d\d?\.\d\d", cell) for cell in others)
     if sheet.separator != ";" and not dotted_dates:
         if "." in doubtful:

@@ -99,7 +99,14 @@ def _on_grid(readings: Readings, stamps: Stamps, keys: TraceKeys, notes: list[st
     index = stamps.index(grid.ticks if is_full else grid.start_of(kept))
     length = pd.Timedelta(grid.step, "us")
     length = length.round("D") if grid.step % MONTH == 0 else length
-    return Trace(values, tuple(readings.names), index, length, zone_guessed=stamps.zone_guessed)
+    return Trace(
+        values,
+        tuple(readings.names),
+        index,
+        length,
+        zone_guessed=stamps.zone_guessed,
+        end_stamped=stamps.at_end,
+    )
 
 
 def _round_starts(stamps: Stamps, step: int) -> Ticks:

@@ -1,12 +1,13 @@
 """The values of a file in time order, before anything is done about gaps and repeats."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tuner.oco.traces.cells import MARKER, SUMMARY, is_number, is_word, tidy
+from tuner.oco.traces.cells import MARKER, SUMMARY, is_number, is_time, is_word, tidy
 from tuner.oco.traces.clock_changes import in_real_time, localized
 from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, is_rising
 from tuner.oco.traces.keys import TraceKeys
@@ -51,6 +52,9 @@ def take_readings(source: object, keys: TraceKeys) -> Readings:
     columns = chosen or value_columns(sheet, [name for name in spare if name not in split.columns])
     values = read_values(sheet, columns, keys)
     stamps, order = _time_order(sheet, times, split.series, keys)
+    if not times and isinstance(source, str | Path) and _ends_in_total(values):
+        sheet.notes.append(f"Skipped {sheet.place(-1)}, which is the sum of the rows above.")
+        order = slice(-1)
     if keys.since or keys.until:
         order = np.arange(len(values))[order]
         order = order[_in_period(sheet, stamps and stamps.take(order), keys)]
@@ -100,6 +104,7 @@ def keep_data_rows(sheet: Sheet, times: list[Stamps], columns: list[str]) -> lis
         cells = {name: tidy(str(cell)) for name, cell in zip(sheet.names, row, strict=True)}
         has_value = any(is_number(cells[name]) for name in columns)
         is_footer = position > last and len(rows) - last <= _FOOTER_ROWS
+        is_footer &= not (times and is_time(cells.get(times[0].name, "")))
         if has_value and times and not is_footer and not _is_summary(list(cells.values())):
             raise _unreadable_time(sheet, times[0], position)
         if not all(MARKER.fullmatch(cell) for cell in cells.values()):
@@ -128,6 +133,14 @@ def _is_filled(frame: pd.DataFrame) -> NDArray[np.bool_]:
 
 def _is_summary(cells: list[str]) -> bool:
     return any(map(SUMMARY.fullmatch, cells))
+
+
+def _ends_in_total(values: Floats) -> bool:
+    """Whether the last row is a spreadsheet's sum, with no label to say so."""
+    above, last = np.nan_to_num(values[:-1]), values[-1]
+    if len(above) < 10 or not (abs(last) > 2 * abs(above).max(axis=0)).any():
+        return False
+    return bool(np.isclose(above.sum(axis=0), last, rtol=1e-4)[~np.isnan(last)].all())
 
 
 def _untimed_data_rows(sheet: Sheet) -> NDArray[np.bool_]:

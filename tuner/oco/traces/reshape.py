@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tuner.oco.traces.cells import CLOCK, DATE, YEAR, bare, is_time, tidy
+from tuner.oco.traces.cells import CLOCK, DATE, MONTHS, YEAR, bare, is_time, tidy
 from tuner.oco.traces.grid import Ticks, distinct, steadiness
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.sheet import Sheet, as_list, listed
 
 _HOUR_NAME = re.compile(r"(?:h|he|hr|hour)?(\d\d?)")
+_MONTH_NAME = re.compile(rf"(?:{MONTHS})[a-z]*")
+_PARTS_OF_TIME = {"quarter", "month", "week", "day", "hour", "minute", "time", "interval"}
 
 
 class Split(NamedTuple):
@@ -24,11 +26,14 @@ class Split(NamedTuple):
 
 
 def unfold(sheet: Sheet, keys: TraceKeys) -> None:
-    """Turn a column for each date, or for each hour of a row's day, into a column `value`."""
+    """Turn a column for each date, hour of a row's day or month of its year into `value`."""
     across = {name: name for name in sheet.names if is_time(tidy(name)) or YEAR.fullmatch(name)}
     hours = {name: hour[1] for name in sheet.names if (hour := _HOUR_NAME.fullmatch(bare(name)))}
     if len(across) < 3 and len(hours) in (24, 25):
         across = hours
+    months = {name: name for name in sheet.names if _MONTH_NAME.fullmatch(bare(name))}
+    if len(months) == 12 and bare(sheet.names[0]) == "year":
+        across = months
     if len(across) < 3 or set(as_list(keys.column)) & set(across):
         return
     rest = [name for name in sheet.names if name not in across]
@@ -38,6 +43,7 @@ def unfold(sheet: Sheet, keys: TraceKeys) -> None:
     labels = [name for name in rest if not sheet.holds_numbers(name) or name == rest[0]]
     frame = sheet.frame[labels].iloc[np.arange(len(sheet.frame)).repeat(len(across))]
     heading = "hour" if has_days else "year" if all(map(YEAR.fullmatch, across)) else "date"
+    heading = "month" if across is months else heading
     frame[heading] = np.tile(list(across.values()), len(sheet.frame))
     frame["value"] = sheet.frame[list(across)].to_numpy().ravel()
     sheet.frame = frame
@@ -76,6 +82,8 @@ def _find_series(
         group = [sheet.find(keys.group)]
         return group, _labels(sheet, group)
     wanted = {bare(name) for name in as_list(keys.series)}
+    if not wanted:  # the weeks of a year are rounds, not series
+        candidates = [name for name in candidates if bare(name) not in _PARTS_OF_TIME]
     text = [name for name in candidates if not sheet.holds_numbers(name) and sheet.sample(name)]
     for name in text if wanted else []:
         labels = _labels(sheet, [name])

@@ -71,8 +71,10 @@ class Sheet:
 
 def _spread(column: pd.Series) -> list[str]:
     positions = np.linspace(0, len(column) - 1, min(len(column), _SAMPLE_CELLS)).astype(int)
-    # Arrow would join all the chunks of a column to take scattered cells from it.
-    cells = (tidy(str(column.array[position])).strip('"') for position in positions)
+    # Arrow would join all the chunks of a long column to take scattered cells from it.
+    array = column.array
+    taken = array.take(positions).tolist() if len(array) < 50_000 else [array[p] for p in positions]
+    cells = (tidy(str(cell)).strip('"') for cell in taken)
     return [cell for cell in cells if not MARKER.fullmatch(cell)]
 
 

@@ -1,11 +1,13 @@
 """Loading text files, workbooks, Parquet files, frames and arrays into a `Sheet`."""
 
 import csv
+import math
 import zipfile
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
+import charset_normalizer
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -18,6 +20,7 @@ from tuner.oco.traces.sheet import Sheet, counted, listed
 
 _HEAD_ROWS = 200  # the table must begin within these
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def load_sheet(source: object, keys: TraceKeys) -> Sheet:
@@ -38,10 +41,7 @@ def load_sheet(source: object, keys: TraceKeys) -> Sheet:
             return _from_parquet(path)
         return _from_text(path, keys)
     except UnicodeError as error:
-        raise InputError(
-            f"{path}: this is not {keys.encoding} text. Save it as UTF-8, or set `encoding`: "
-            'Windows writes "cp1252", and "utf-16" for Unicode text.'
-        ) from error
+        raise InputError(f"{path}: this is not {keys.encoding} text. Check `encoding`.") from error
     except (OSError, csv.Error, pa.ArrowException, pd.errors.ParserError) as error:
         raise InputError(f"{path}: cannot be read as a table: {str(error).strip()}") from error
 
@@ -106,7 +106,7 @@ def _from_workbook(path: Path, keys: TraceKeys) -> Sheet:
             cells = pages[title].to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: cannot be read as a workbook: {error}") from error
-    rows = [[str(cell).removesuffix(".0") for cell in row] for row in cells]
+    rows = [[_cell_text(cell) for cell in row] for row in cells]
     layout = _layout(path, rows[:_HEAD_ROWS], keys)
     frame = pd.DataFrame(rows[layout.start :], dtype="str")
     sheet = _below_header(Sheet(str(path), frame), rows, layout, layout.start)
@@ -115,10 +115,17 @@ def _from_workbook(path: Path, keys: TraceKeys) -> Sheet:
     return sheet
 
 
+def _cell_text(cell: object) -> str:
+    text = str(cell).removesuffix(".0")
+    # A workbook's 1.234 is a fraction for certain; a fourth decimal keeps it so as text.
+    return text + "0" if isinstance(cell, float) and text[-4:-3] == "." else text
+
+
 def _from_text(path: Path, keys: TraceKeys) -> Sheet:
     _check_size(path, path.stat().st_size, MAX_TEXT_BYTES, "bytes")
+    encoding = keys.encoding or _encoding(path)
     try:
-        with path.open(encoding=keys.encoding) as file:
+        with path.open(encoding=encoding) as file:
             lines = list(islice(file, _HEAD_ROWS)) or [""]
     except LookupError as error:
         raise InputError(f'`encoding` is {keys.encoding!r}; use one such as "cp1252".') from error
@@ -129,11 +136,25 @@ def _from_text(path: Path, keys: TraceKeys) -> Sheet:
     skipped = ends[layout.start - 1] if layout.start else 0
     width = max(map(len, rows[layout.start if layout.header is None else layout.header :]))
     _check_size(path, width, MAX_COLUMNS, "columns")
-    frame = _read_body(path, keys.encoding, separator, skipped, width)
+    frame = _read_body(path, encoding, separator, skipped, width)
     sheet = _below_header(Sheet(str(path), frame, "line", separator), rows, layout, skipped)
     if any(str(cell).count("\n") > 3 for cell in frame.iloc[-1]):
         raise sheet.error("a quotation mark opens here and is never closed.", -1)
     return sheet
+
+
+def _encoding(path: Path) -> str:
+    # These settings make it go by what decodes. Judged as prose, a table of figures in valid
+    # UTF-8 can lose to another encoding.
+    match = charset_normalizer.from_path(
+        path, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
+    ).best()
+    if match is None:
+        raise InputError(
+            f"{path}: this is not text in UTF-8, UTF-16 or Windows-1252. Unpack it if it is an "
+            'archive, or set `encoding`, such as "shift_jis".'
+        )
+    return match.encoding
 
 
 def _split(lines: Sequence[str], separator: str) -> tuple[list[Row], list[int]]:

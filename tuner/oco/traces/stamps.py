@@ -9,8 +9,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tuner.oco.traces.cells import CLOCK, DATE, MONTHS, WEEKDAY, tidy
-from tuner.oco.traces.grid import DAY, HOUR, NO_TIME, SECOND, Ticks, distinct, usual_step
+from tuner.oco.traces.cells import CLOCK, DATE, MONTHS, WEEK_OF_YEAR, WEEKDAY, tidy, words
+from tuner.oco.traces.grid import (
+    DAY,
+    HOUR,
+    NO_TIME,
+    SECOND,
+    Ticks,
+    distinct,
+    is_ordered,
+    usual_step,
+)
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.numbers import read_numbers
 from tuner.oco.traces.sheet import Sheet
@@ -25,10 +34,18 @@ _FORMATS = {
     "month-first": ("%m %d %Y", "%m %d %y"),
     "year-first": ("%y %m %d",),
 }
-_DATE_AND_CLOCK = r"^(?P<date>.*?)(?:[T ,_]+(?P<clock>\d\d?:\d\d.*|\d{6}Z?|\d\d? ?[AP]M))?$"
+_DATE_AND_CLOCK = (
+    r"^(?P<date>\D*\d.*?)(?:(?:[T ,_:]+| [-@] )(?P<clock>\d\d?:\d\d.*|\d{6}Z?"
+    r"|\d\d?(?:\.\d\d){1,2}(?: ?[AP]M)?|\d\d? ?[APap][Mm])"
+    r"|[T:_](?P<short>\d\d(?:\d\d)?(?:Z|[-+].*)?))?$"
+)
+_YEAR_LAST = re.compile(r"^(.*[a-z] +\d\d?) (\d\d:\d\d.*) (\d{4})$")  # as `date` prints
+_MONTH_AND_NUMBER = re.compile(r"[A-Za-z]+[-. ]+\d\d?($| \d\d?:)")  # a day, or a year
+_TWO_DIGIT_YEARS_END = pd.Timestamp("2050")  # as in Windows
 _CLOCK_PARTS = re.compile(
-    r"(\d\d?)(?::?(\d\d))?(?::?(\d\d(?:[.,]\d+)?))? ?(?:([AP])\.?M\.?)?"
-    r" ?(?:(Z|UTC|GMT)?(?:([-+])(\d\d):?(\d\d)?)?)(?: ?\(?[A-Z]{3,4}\)?|\[.*\])?(?: [-–] .*)?",
+    r"(\d\d?)(?:[:.]?(\d\d))?(?:[:.]?(\d\d(?:[.,]\d+)?))? ?(?:([AP])\.?M\.?)?"
+    r" ?(?:(Z|UTC|GMT)?(?:([-+])(\d\d):?(\d\d)?)?)"
+    r"(?: ?\(?[A-Z]{3,4}\)?| ?[\[(].*[\])])?(?: [-–] .*)?",
     re.IGNORECASE,
 )
 
@@ -43,6 +60,11 @@ class Stamps:
     dated: bool = True  # False for a count of rounds, or a time of day alone
     zone_guessed: bool = False
     doubt: str | None = None  # why a study must not rely on these times
+
+    @property
+    def at_end(self) -> bool:
+        """Whether the column's name says that a time is the end of its reading's interval."""
+        return " + " not in self.name and bool(words(self.name) & {"end", "ending", "bis"})
 
     def take(self, rows: np.ndarray | slice) -> "Stamps":
         return replace(self, ticks=self.ticks[rows])
@@ -65,6 +87,10 @@ def read_stamps(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps:
     column = sheet.frame[name]
     if pd.api.types.is_datetime64_any_dtype(column):
         return Stamps(name, to_ticks(column), column.dt.tz)
+    weeks = re.compile(WEEK_OF_YEAR.replace("W", "W?" if "week" in words(name) else "W"))
+    if sheet.mostly(name, weeks.fullmatch):
+        mondays = sheet.text(name).str.replace(weeks, r"\1 \2 1", regex=True)
+        return Stamps(name, to_ticks(pd.to_datetime(mondays, format="%G %V %u", errors="coerce")))
     if sheet.holds_numbers(name):
         numbers = read_numbers(sheet, name, TraceKeys(decimal=keys.decimal))
         return coded_stamps(name, numbers) or Stamps(name, scaled(numbers, SECOND), dated=False)
@@ -127,9 +153,12 @@ def _iso_stamps(sheet: Sheet, name: str) -> Stamps | None:
 
 def _written_stamps(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps:
     """Dates and times of day are read apart, since a long trace has few distinct ones of each."""
-    parts = pc.extract_regex(pa.array(sheet.text(name)), _DATE_AND_CLOCK)
-    dates, clocks = (pc.struct_field(parts, key).fill_null("").to_pandas() for key in (0, 1))
-    since_midnight, zoned = _clocks(clocks)
+    text = sheet.text(name)
+    if sheet.mostly(name, _YEAR_LAST.match):
+        text = text.str.replace(_YEAR_LAST.pattern, r"\1 \3 \2", regex=True)
+    parts = pc.extract_regex(pa.array(text), _DATE_AND_CLOCK)
+    dates, *clocks = (pc.struct_field(parts, key).fill_null("").to_pandas() for key in range(3))
+    since_midnight, zoned = _clocks(clocks[0] + clocks[1])
     codes, days = pd.factorize(dates)
     spelled = pd.Index([_plain_date(day) for day in days.tolist()])
 
@@ -137,6 +166,17 @@ def _written_stamps(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps:
     if not keys.date_order and sheet.mostly(name, re.compile(r"\d\d?/").match):
         orders.reverse()  # where it makes no difference, slashes suggest the American order
     readings = {order: _days(spelled, order) for order in orders}
+    if not keys.date_order and not any(map(is_ordered, readings.values())):
+        year_first = _days(spelled, "year-first")
+        # Day-first dates that were sorted as text are in order too, but then span decades.
+        if is_ordered(year_first) and _span(year_first) < min(map(_span, readings.values())):
+            readings = {"year-first": year_first}
+        elif sheet.mostly(name, _MONTH_AND_NUMBER.match):
+            why = (
+                f"dates in {name!r}, such as {text.iloc[0]!r}, seem to lack a year. Write them as "
+                '2024-01-31, or set `time` to "none" if the rows are in order.'
+            )
+            return Stamps(name, np.where(dates == "", NO_TIME, codes), dated=False, doubt=why)
     most = max((ticks != NO_TIME).sum() for ticks in readings.values())
     candidates = {
         order: added(ticks[codes], since_midnight)
@@ -153,13 +193,19 @@ def _written_stamps(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps:
     return Stamps(name, ticks, UTC if zoned.any() else None, doubt=doubt)
 
 
+def _span(ticks: Ticks) -> float:
+    """From the first time to the last, if nearly all could be read."""
+    times = ticks[ticks != NO_TIME]
+    return float(np.ptp(times)) if len(times) > 0.9 * len(ticks) else np.inf
+
+
 def _plain_date(cell: str) -> str:
     """The date's parts with single spaces between, and any month name cut to three letters."""
-    cell = tidy(cell).lower()
+    cell = re.split(" [-–] ", tidy(cell).lower())[0]  # the start of a range
     if not DATE.fullmatch(cell) and not cell.isdigit():
         return ""
     cell = re.sub(rf"^{WEEKDAY}|(?<=\d)m(?=\d)|z$", " ", cell)
-    cell = re.sub(r"q([1-4])", lambda quarter: f" {3 * int(quarter[1]) - 2}", cell)
+    cell = re.sub(r"q([1-4])", lambda quarter: f" {3 * int(quarter[1]) - 2} ", cell)
     return " ".join(re.findall(rf"\d+|{MONTHS}", cell))
 
 
@@ -167,7 +213,10 @@ def _days(spelled: pd.Index, order: str) -> Ticks:
     ticks = np.full(len(spelled), NO_TIME)
     for pattern in (*_FORMATS[order], *_ANY_ORDER):
         unread = ticks == NO_TIME
-        ticks[unread] = to_ticks(pd.to_datetime(spelled[unread], format=pattern, errors="coerce"))
+        days = pd.to_datetime(spelled[unread], format=pattern, errors="coerce")
+        if "%y" in pattern:
+            days = days.where(days < _TWO_DIGIT_YEARS_END, days - pd.DateOffset(years=100))
+        ticks[unread] = to_ticks(days)
     return ticks
 
 

@@ -6,23 +6,33 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tuner.oco.traces.cells import CLOCK, DATE, YEAR, bare, words
+from tuner.oco.traces.cells import CLOCK, DATE, MONTHS, YEAR, bare, words
 from tuner.oco.traces.clock_changes import midnights
-from tuner.oco.traces.grid import DAY, HOUR, NO_TIME, SECOND, distinct, steadiness, usual_step
+from tuner.oco.traces.grid import (
+    DAY,
+    HOUR,
+    NO_TIME,
+    SECOND,
+    distinct,
+    is_ordered,
+    steadiness,
+    usual_step,
+)
 from tuner.oco.traces.keys import TraceKeys
-from tuner.oco.traces.numbers import read_numbers
 from tuner.oco.traces.sheet import Sheet, as_list
 from tuner.oco.traces.stamps import Stamps, added, read_stamps, scaled, times_of_day, to_ticks
+from tuner.oco.traces.trace import Floats
 
 _TIME_NAME = re.compile(
-    r"date|time(?!s$)|stamp|epoch|unix|datum|zeit|fecha|instante|^(ts|ds|dt|t|utc|week|month|period)$"
+    r"date|time(?!s$)|stamp|epoch|unix|datum|zeit|fecha|instante|^(ts|ds|dt|t|utc|week|month|quarter|period)$"
 )
 _COUNTER_NAME = re.compile(
     r"t|time|timestamp|round|step|timestep|tick|slot|period|index|elapsed|"
-    r"(second|minute|hour|day|week|month|year)s?|times|unnamed0"
+    r"(second|minute|hour|day|week|month|quarter|year)s?|times|unnamed0"
 )
 _PART_OF_DAY = {"hour", "hr", "he", "stunde", "heure", "hora", "period", "interval"}
-_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+_CALENDAR = ("year", "quarter", "month", "day", "hour", "minute", "second")
+_CODED = re.compile(r"(19|20)\d{6}|1\d{9}(000)?")  # 20240131, or Unix time
 _STARTS = {"start", "begin", "beginning", "from", "von", "target", "valid"}
 _OTHER_EVENTS = {"end", "ending", "to", "bis", "publish", "published", "issue", "issued", "updated"}
 
@@ -49,10 +59,9 @@ def find_times(sheet: Sheet, keys: TraceKeys) -> tuple[list[Stamps], set[str]]:
     if len(found) > 1:  # such as the time of the export, the same on every row
         found = [stamps for stamps in found if len(distinct(stamps.ticks)) > 1] or found
     clocks = [name for name in names if sheet.mostly(name, CLOCK.fullmatch)]
-    parts = clocks or [name for name in names if _is_part_of_day(sheet, name)]
+    parts = [min(clocks, key=_preference)] if clocks else _numbered_parts(sheet, names, found)
     if found and parts and all((distinct(s.ticks) % DAY == 0).all() for s in found):
-        part = min(parts, key=_preference)
-        return [_with_part_of_day(sheet, stamps, part, keys) for stamps in found], used | {part}
+        return [_with_part_of_day(sheet, days, parts, keys) for days in found], used | set(parts)
     if not found:
         return _without_dates(sheet, names, clocks, keys)
     if len(found) > 1:
@@ -90,12 +99,11 @@ def _dates_in(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
     if sheet.mostly(name, DATE.fullmatch):
         return read_stamps(sheet, name, keys)
     if name == "column 1" and len(sheet.names) > 1 and sheet.separator:
-        is_coded = sheet.mostly(name, re.compile(r"(19|20)\d{6}|1\d{9}(000)?").fullmatch)
-        stamps = _numbered(sheet, name, keys) if is_coded else None
-        return stamps if stamps and stamps.dated and _is_ordered(stamps) else None
+        stamps = _numbered(sheet, name, keys) if sheet.mostly(name, _CODED.fullmatch) else None
+        return stamps if stamps and stamps.dated and is_ordered(stamps.ticks) else None
     stamps = _numbered(sheet, name, keys) if _TIME_NAME.search(bare(name)) else None
     # A response time in microseconds has the right name and size, but no steady step.
-    if stamps and stamps.dated and (steadiness(stamps.ticks) >= 0.5 or _is_ordered(stamps)):
+    if stamps and stamps.dated and (steadiness(stamps.ticks) >= 0.5 or is_ordered(stamps.ticks)):
         return stamps
     return None
 
@@ -108,28 +116,43 @@ def _numbered(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
     return read_stamps(Sheet(sheet.origin, numbers.to_frame()), name, keys)
 
 
-def _is_ordered(stamps: Stamps) -> bool:
-    moves = np.diff(stamps.ticks[stamps.ticks != NO_TIME])
-    return bool(moves.any() and ((moves >= 0).all() or (moves <= 0).all()))
+def _numbered_parts(sheet: Sheet, names: list[str], dates: list[Stamps]) -> list[str]:
+    """The column that numbers the parts of a day, and any that numbers the parts of its hours."""
+
+    def numbering(kinds: set[str], whole_name: str) -> list[str]:
+        named = (name for name in names if words(name) & kinds or bare(name) == whole_name)
+        return [n for n in named if sheet.mostly(n, re.compile(r"\d{1,4}(\.0)?").fullmatch)]
+
+    parts = numbering(_PART_OF_DAY, "time")
+    if not parts or all(len(distinct(days.ticks)) == len(days.ticks) for days in dates):
+        return []
+    hours = [name for name in parts if not words(name) & {"interval", "period"}]
+    finer = [name for name in numbering({"minute", "interval"}, "min") if name not in hours]
+    if hours and finer and np.nanmax(_figures(sheet, finer[0])) < 60:
+        pair = [min(hours, key=_preference), finer[0]]
+        # An interval that is counted through the day says no more with its hour.
+        if sheet.frame.groupby(pair[1])[pair[0]].nunique().median() > 1:
+            return pair
+    return [min(parts, key=lambda name: (_preference(name), -sheet.frame[name].nunique()))]
 
 
-def _is_part_of_day(sheet: Sheet, name: str) -> bool:
-    return bool(words(name) & _PART_OF_DAY) and sheet.mostly(
-        name, re.compile(r"[0-2]?\d\d?(\.0)?").fullmatch
-    )
+def _figures(sheet: Sheet, name: str) -> Floats:
+    return pd.to_numeric(sheet.text(name), errors="coerce").to_numpy(np.float64)
 
 
 def _without_dates(
     sheet: Sheet, names: list[str], clocks: list[str], keys: TraceKeys
 ) -> tuple[list[Stamps], set[str]]:
     """Times from columns for year, month and so on, from a clock, or from a count of rounds."""
-    calendar = [name for name in names if bare(name) in _CALENDAR and sheet.holds_numbers(name)]
-    if {"year", "month"} <= set(map(bare, calendar)):
+    calendar = [name for name in names if bare(name) in _CALENDAR]
+    calendar = [name for name in calendar if not np.isnan(_calendar_part(sheet, name)).all()]
+    if _is_calendar(calendar):
         return [_joined(sheet, calendar, keys)], set(calendar)
     if clocks:
         return [read_stamps(sheet, clocks[0], keys)], set(clocks)
     for name in names:
         counts = _COUNTER_NAME.fullmatch(bare(name)) and bare(name) not in ("index", "unnamed0")
+        counts = counts or sheet.mostly(name, _CODED.fullmatch)
         if counts and (stamps := _numbered(sheet, name, keys)) and steadiness(stamps.ticks) >= 0.8:
             return [stamps], {name}
     for name in names:
@@ -147,23 +170,46 @@ def _without_dates(
 def _joined(sheet: Sheet, names: list[str], keys: TraceKeys) -> Stamps:
     if len(names) == 1:
         return read_stamps(sheet, names[0], keys)
-    if {"year", "month"} <= set(map(bare, names)) <= set(_CALENDAR):
-        parts = {bare(name): read_numbers(sheet, name, TraceKeys()) for name in names}
+    if _is_calendar(names):
+        parts = {bare(name): _calendar_part(sheet, name) for name in names}
+        if "quarter" in parts:
+            parts.setdefault("month", 3 * parts.pop("quarter") - 2)
         times = pd.to_datetime(pd.DataFrame({"day": 1, **parts}), errors="coerce")
         return Stamps(" + ".join(names), to_ticks(times))
-    if len(names) > 2:
+    if len(names) > 3:
         raise sheet.error("`time` takes one column, or a date column and a time-of-day column.")
-    return _with_part_of_day(sheet, read_stamps(sheet, names[0], keys), names[1], keys)
+    return _with_part_of_day(sheet, read_stamps(sheet, names[0], keys), names[1:], keys)
 
 
-def _with_part_of_day(sheet: Sheet, days: Stamps, name: str, keys: TraceKeys) -> Stamps:
+def _is_calendar(names: list[str]) -> bool:
+    parts = set(map(bare, names))
+    return "year" in parts and bool(parts & {"month", "quarter"}) and parts <= set(_CALENDAR)
+
+
+def _calendar_part(sheet: Sheet, name: str) -> Floats:
+    """A column of years, months or the like. A month may go by its name, and a quarter by Q1."""
+    text = sheet.text(name).str.lower()
+    months = {month: number for number, month in enumerate(MONTHS.split("|"), start=1)}
+    numbers = pd.to_numeric(text.str.lstrip("qm"), errors="coerce")
+    return numbers.fillna(text.str[:3].map(months)).to_numpy(np.float64)
+
+
+def _with_part_of_day(sheet: Sheet, days: Stamps, names: list[str], keys: TraceKeys) -> Stamps:
     """Dates joined with a time of day, or with the number of an hour or a shorter period."""
-    if sheet.holds_numbers(name):
-        numbers = pd.to_numeric(sheet.text(name), errors="coerce").to_numpy(np.float64)
+    name = names[0]
+    if not sheet.holds_numbers(name):
+        since_midnight = times_of_day(sheet, name)
+    elif np.nanmax(numbers := _figures(sheet, name), initial=0) > 300:  # 1330 for 13:30
+        since_midnight = scaled(numbers // 100 + numbers % 100 / 60, HOUR)
+    else:
         first = 0 if (numbers == 0).any() else 1
         per_day = next((n for n in (24, 48, 96) if np.nanmax(numbers) <= n * 25 / 24), 288)
         since_midnight = scaled(numbers - first, 86_400 * SECOND / per_day)
         days = midnights(days, distinct(days.ticks[since_midnight >= DAY]), keys.time_zone)
-    else:
-        since_midnight = times_of_day(sheet, name)
-    return replace(days, name=f"{days.name} + {name}", ticks=added(days.ticks, since_midnight))
+    for finer in names[1:]:
+        numbers = _figures(sheet, finer)
+        if "interval" in words(finer) and np.nanmin(numbers) == 1:
+            numbers = 60 * (numbers - 1) / np.nanmax(numbers)
+        since_midnight = added(since_midnight, scaled(numbers, 60 * SECOND))
+    ticks = added(days.ticks, since_midnight)
+    return replace(days, name=" + ".join([days.name, *names]), ticks=ticks)

@@ -26,6 +26,7 @@ class Trace:
     step: pd.Timedelta | None = None  # the usual time from one round to the next
     notes: tuple[str, ...] = ()  # what the reader did, in sentences
     zone_guessed: bool = False  # the zone of `times` has the file's clock changes, no more
+    end_stamped: bool = False  # `times` are the ends of the rounds, as in "Hour Ending"
 
     @cached_property
     def digest(self) -> str:

@@ -1,0 +1,80 @@
+"""Times as dashboards, logs and statistics offices write them, given newest first."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from tuner.errors import InputError
+
+STARTS = {"MS": "1960", "QS": "1990"}
+
+
+def export(header, freq, spelling):
+    times = pd.date_range(STARTS.get(freq, "2023-12-25"), periods=150, freq=freq, unit="us")
+    spell = spelling if callable(spelling) else lambda time: time.strftime(spelling)
+    rows = [f"{spell(time)};{number}.5\n" for number, time in enumerate(times)]
+    return f"{header};v\n" + "".join(reversed(rows)), times
+
+
+@pytest.mark.parametrize(
+    ("header", "freq", "spelling"),
+    [
+        ("when", "h", "%m/%d/%Y %I%p"),
+        ("when", "h", "%a %b %d %H:%M:%S %Y"),
+        ("when", "h", "%a %b %d %Y %H:%M:%S GMT+0000 (Coordinated Universal Time)"),
+        ("when", "h", "%d/%b/%Y:%H:%M:%S +0000"),
+        ("when", "h", "%d-%b-%y %I.%M.%S %p"),
+        ("when", "h", "%d.%m.%Y %H.%M"),
+        ("when", "h", "%Y%m%d:%H%M"),
+        ("when", "h", "%b %d, %Y @ %H:%M:%S.000"),
+        ("created", "5min", lambda time: int(time.timestamp() * 1000)),
+        ("Date;Hour", "h", "%m/%d/%Y;%I %p"),
+        ("Date;Time", "30min", "%Y%m%d;%H%M"),
+        ("Date;Hour;Minute", "15min", "%Y-%m-%d;%H;%M"),
+        ("Date;Hour;Interval", "15min", lambda t: f"{t:%F};{t.hour + 1};{t.minute // 15 + 1}"),
+        ("Date;Hour;Period", "30min", lambda t: f"{t:%F};{t.hour};{2 * t.hour + t.minute // 30}"),
+        ("when", "D", "%B %dth, %Y"),
+        ("when", "D", "%y-%m-%d"),
+        ("when", "W-MON", "%G-W%V"),
+        ("Week", "W-MON", "%G%V"),
+        ("Week", "W-MON", lambda time: f"{time:%F} - {time + pd.Timedelta('6D'):%F}"),
+        ("when", "MS", "%Y %b"),
+        ("when", "MS", "%b-%y"),
+        ("Year;Month", "MS", "%Y;%B"),
+        ("when", "QS", lambda time: f"Q{time.quarter} {time.year}"),
+        ("Year;Quarter", "QS", lambda time: f"{time.year};Q{time.quarter}"),
+    ],
+)
+def test_an_export_is_one_series_in_time_order(read, header, freq, spelling):
+    text, times = export(header, freq, spelling)
+    trace = read(text)
+    assert_array_equal(trace.values, np.arange(150)[:, None] + 0.5)
+    assert trace.times.tz_localize(None).equals(times)
+
+
+def test_day_first_dates_sorted_as_text_are_not_taken_for_year_first(read):
+    days = pd.date_range("2024", periods=366)
+    frame = pd.DataFrame({"date": days.strftime("%d/%m/%y"), "v": range(366)})
+    assert_array_equal(read(frame.sort_values("date")).values[:, 0], range(366))
+
+
+def test_a_day_is_not_taken_for_a_year(read):
+    with pytest.raises(InputError, match="lack a year"):
+        read(export("when", "D", "%b %d")[0])
+
+
+def test_the_weeks_of_a_year_are_not_series(read):
+    weeks = pd.date_range("2021-01-04", periods=200, freq="W-MON").isocalendar()
+    trace = read(weeks[["year", "week"]].assign(v=np.arange(200) + 0.5))
+    assert_array_equal(trace.values, np.arange(200)[:, None] + 0.5)
+
+
+def test_late_rows_with_times_that_fail_are_not_a_footer(read):
+    with pytest.raises(InputError, match="line 14: 'when' holds '2024-13'"):
+        read("when,v\n" + "".join(f"2024-{week:02d},5\n" for week in range(1, 20)))
+
+
+def test_a_step_that_drifts_by_milliseconds_is_whole(read):
+    times = pd.date_range("2024", periods=50, freq="3599997ms")
+    assert read(pd.DataFrame({"when": times, "v": 1.5})).step == pd.Timedelta("1h")
