@@ -45,6 +45,7 @@ SAVED = {
     + BODY.replace("\n2024-01-31 00", f"\n{HEADER}\n2024-01-31 00"),
     "pasted twice": PLAIN + BODY,
     "row numbers": FRAME.to_csv(),
+    "R's row names": FRAME.to_csv(quoting=1).removeprefix('"",'),
     "newest first": FRAME[::-1].to_csv(index=False),
     "shuffled": FRAME.sample(frac=1, random_state=0).to_csv(index=False),
     "columns reversed": FRAME.iloc[:, ::-1].to_csv(index=False),

@@ -132,6 +132,8 @@ def _from_text(path: Path, keys: TraceKeys) -> Sheet:
     lines[0] = lines[0].removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
     separator = keys.separator or find_separator(lines)
     rows, ends = _split(lines, separator)
+    if _has_row_names(lines, rows):
+        rows[0].insert(0, "")
     layout = _layout(path, rows, keys)
     skipped = ends[layout.start - 1] if layout.start else 0
     width = max(map(len, rows[layout.start if layout.header is None else layout.header :]))
@@ -155,6 +157,12 @@ def _encoding(path: Path) -> str:
             'archive, or set `encoding`, such as "shift_jis".'
         )
     return match.encoding
+
+
+def _has_row_names(lines: Sequence[str], rows: Sequence[Row]) -> bool:
+    """Whether, as from R's `write.table`, rows begin with a quoted name that the header lacks."""
+    is_longer = [len(row) == len(rows[0]) + 1 and row[-1] != "" for row in rows[1:]]
+    return any(is_longer) and all(is_longer) and all(line.startswith('"') for line in lines)
 
 
 def _split(lines: Sequence[str], separator: str) -> tuple[list[Row], list[int]]:

@@ -128,16 +128,22 @@ def _numbered_parts(sheet: Sheet, names: list[str], dates: list[Stamps]) -> list
         return []
     hours = [name for name in parts if not words(name) & {"interval", "period"}]
     finer = [name for name in numbering({"minute", "interval"}, "min") if name not in hours]
-    if hours and finer and np.nanmax(_figures(sheet, finer[0])) < 60:
+    if hours and finer and "max" not in map(bare, names):  # beside that, "min" is no minute
         pair = [min(hours, key=_preference), finer[0]]
         # An interval that is counted through the day says no more with its hour.
-        if sheet.frame.groupby(pair[1])[pair[0]].nunique().median() > 1:
+        recurs = sheet.frame.groupby(pair[1])[pair[0]].nunique().median() > 1
+        if recurs and np.nanmax(_figures(sheet, pair[1])) <= 60:
             return pair
     return [min(parts, key=lambda name: (_preference(name), -sheet.frame[name].nunique()))]
 
 
 def _figures(sheet: Sheet, name: str) -> Floats:
-    return pd.to_numeric(sheet.text(name), errors="coerce").to_numpy(np.float64)
+    """A column that numbers some part of time. A month may go by name, and a quarter by Q1."""
+    codes, cells = pd.factorize(sheet.text(name))
+    text = pd.Series(cells).str.lower()
+    months = {month: number for number, month in enumerate(MONTHS.split("|"), start=1)}
+    numbers = pd.to_numeric(text.str.lstrip("qm"), errors="coerce")
+    return numbers.fillna(text.str[:3].map(months)).to_numpy(np.float64)[codes]
 
 
 def _without_dates(
@@ -145,14 +151,14 @@ def _without_dates(
 ) -> tuple[list[Stamps], set[str]]:
     """Times from columns for year, month and so on, from a clock, or from a count of rounds."""
     calendar = [name for name in names if bare(name) in _CALENDAR]
-    calendar = [name for name in calendar if not np.isnan(_calendar_part(sheet, name)).all()]
+    calendar = [name for name in calendar if not np.isnan(_figures(sheet, name)).all()]
     if _is_calendar(calendar):
         return [_joined(sheet, calendar, keys)], set(calendar)
     if clocks:
         return [read_stamps(sheet, clocks[0], keys)], set(clocks)
     for name in names:
         counts = _COUNTER_NAME.fullmatch(bare(name)) and bare(name) not in ("index", "unnamed0")
-        counts = counts or sheet.mostly(name, _CODED.fullmatch)
+        counts = counts or _is_unnamed_time(sheet, name)
         if counts and (stamps := _numbered(sheet, name, keys)) and steadiness(stamps.ticks) >= 0.8:
             return [stamps], {name}
     for name in names:
@@ -167,11 +173,19 @@ def _without_dates(
     return [], set()
 
 
+def _is_unnamed_time(sheet: Sheet, name: str) -> bool:
+    """Whether numbers that look like times also move in equal steps, which a meter's do not."""
+    if not sheet.mostly(name, _CODED.fullmatch):
+        return False
+    moves = pd.Series(_figures(sheet, name)).diff()
+    return len(moves) > 10 and bool((moves == moves.median()).mean() > 0.8)
+
+
 def _joined(sheet: Sheet, names: list[str], keys: TraceKeys) -> Stamps:
     if len(names) == 1:
         return read_stamps(sheet, names[0], keys)
     if _is_calendar(names):
-        parts = {bare(name): _calendar_part(sheet, name) for name in names}
+        parts = {bare(name): _figures(sheet, name) for name in names}
         if "quarter" in parts:
             parts.setdefault("month", 3 * parts.pop("quarter") - 2)
         times = pd.to_datetime(pd.DataFrame({"day": 1, **parts}), errors="coerce")
@@ -184,14 +198,6 @@ def _joined(sheet: Sheet, names: list[str], keys: TraceKeys) -> Stamps:
 def _is_calendar(names: list[str]) -> bool:
     parts = set(map(bare, names))
     return "year" in parts and bool(parts & {"month", "quarter"}) and parts <= set(_CALENDAR)
-
-
-def _calendar_part(sheet: Sheet, name: str) -> Floats:
-    """A column of years, months or the like. A month may go by its name, and a quarter by Q1."""
-    text = sheet.text(name).str.lower()
-    months = {month: number for number, month in enumerate(MONTHS.split("|"), start=1)}
-    numbers = pd.to_numeric(text.str.lstrip("qm"), errors="coerce")
-    return numbers.fillna(text.str[:3].map(months)).to_numpy(np.float64)
 
 
 def _with_part_of_day(sheet: Sheet, days: Stamps, names: list[str], keys: TraceKeys) -> Stamps:
