@@ -8,6 +8,7 @@ import pytest
 from hyperopt import hp
 
 import tuner
+from tuner.errors import InputError
 from tuner.hyperopt_bridge import log_trials
 
 SQUARE = {"x": hp.uniform("x", 0, 1), "y": hp.normal("y", 0, 1)}
@@ -55,6 +56,20 @@ def test_it_learns_from_trials_that_tpe_made():
     trials = hyperopt.Trials()
     before = bowl(fmin(bowl, SQUARE, 25, trials=trials, algo=hyperopt.tpe.suggest))
     assert bowl(fmin(bowl, SQUARE, 30, trials=trials)) < before / 10
+
+
+def test_saved_trials_go_on_in_a_space_that_has_gained_a_parameter(capsys):
+    trials = hyperopt.Trials()
+    fmin(lambda point: 9.0, {"x": SQUARE["x"]}, 3, trials=trials)
+    fmin(bowl, SQUARE, 6, trials=trials)
+    assert capsys.readouterr().err.count("left out") == 1
+    logged = log_trials(trials, SQUARE, store=None).trials
+    assert [trial.value for trial in logged] == trials.losses()[3:]
+
+
+def test_logging_with_the_arguments_swapped_is_refused():
+    with pytest.raises(InputError, match="then the space"):
+        log_trials(SQUARE, hyperopt.Trials(), store=None)
 
 
 def test_points_to_evaluate_come_first_even_out_of_bounds():

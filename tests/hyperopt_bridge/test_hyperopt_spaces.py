@@ -25,6 +25,8 @@ DISTRIBUTIONS = {
     "randint from": hp.randint("x", low=-5, high=10),
     "int of quniform": scope.int(hp.quniform("x", 2, 20, 2)),
     "int of uniform": scope.int(hp.uniform("x", 1, 5)),
+    "int across zero": scope.int(hp.uniform("x", -4.9, 5)),
+    "int below zero": scope.int(hp.uniform("x", -5, -1)),
     "choice": hp.choice("x", [4, 8, 16]),
     "choice with a repeat": hp.choice("x", [4, 8, 4]),
     "pchoice": hp.pchoice("x", [(0.1, 1), (0.0, 2), (0.9, 3)]),
@@ -90,6 +92,19 @@ def test_a_description_rebuilds_the_space(given):
     assert Space.from_description(described).describe() == described
 
 
+def test_options_are_merged_only_if_they_are_the_same():
+    acts = [lambda: 1, lambda: 2]
+    space = Space.of(hp.choice("c", [{"act": act} for act in [*acts, acts[0]]]))
+    assert [space.argument(params)["act"] for params in space.grid()] == acts
+    assert Space.of(hp.choice("c", np.array([1, 2, 2], dtype=np.int32))).size == 2
+
+
+def test_a_switch_on_uniformint_has_one_branch_active():
+    branches = hp.uniform("x", 0, 1), hp.uniform("y", 0, 1)
+    space = Space.of(scope.switch(hp.uniformint("i", 0, 1), *branches))
+    assert {(p["i"], *sorted(p)) for p in drawn(space, 20)} == {(0, "i", "x"), (1, "i", "y")}
+
+
 def test_parameters_under_an_impossible_option_are_left_out():
     space = Space.of(hp.pchoice("c", [(1.0, "on"), (0.0, hp.uniform("x", 0, 1))]))
     assert list(space.grid()) == [{"c": "on"}]
@@ -123,6 +138,7 @@ def test_ordinary_ranges_are_not_noted():
         (hp.quniform("b", 0, 1, 0), "'b'.*q = 0"),
         (hp.quniform("b", 0, 1), "'b'.*needs q"),
         (hp.normal("b", 0, -1), "'b'.*sigma"),
+        (hp.uniform("b", 0, 1, size=3), "'b'.*own label"),
         (hp.choice("b", []), "'b'.*nothing to pick"),
         (hp.pchoice("b", [(0.5, 1), (0.6, 2)]), "'b'.*sum to 1"),
         (scope.switch(hp.randint("b", 3), 1, 2), "'b'.*2 options"),

@@ -160,6 +160,7 @@ def test_check_names_what_is_wrong(params, cause):
 def test_any_option_survives_the_journal():
     twins = [lambda: 1, lambda: 2]
     options = [None, True, 1, 1.0, "1", (1, 2), {"a": [1]}, math.inf, math.sin, dict, *twins]
+    options += ["sin", "inf", {"act": twins[0]}, {"act": twins[1]}, [object()], [object()]]
     options += [np.arange(3), object(), object(), {1, 2, 3}]
     space = Space({"x": Choice(options)})
     for option in options:
@@ -188,3 +189,17 @@ def test_a_copied_choice_knows_its_own_objects(clone):
     original = Space({"x": Choice([object(), object()])})
     choice = clone(original).parameters["x"]
     assert [choice.encode(option) for option in choice.options] == [0, 1]
+
+
+def test_an_objective_that_edits_its_argument_leaves_the_options_whole():
+    space = Space({"model": Choice([{"kind": "mlp", "layers": [8]}])})
+    params = space.complete({})
+    model = space.argument(params)["model"]
+    model.pop("kind")
+    model["layers"].append(1)
+    assert space.argument(params) == {"model": {"kind": "mlp", "layers": [8]}}
+
+
+def test_a_list_or_a_pair_that_is_not_searched_is_noted():
+    notes = Space({"a": (0, 1), "b": [4, 8], "c": "text", "d": [1], "e": Choice([[1, 2]])}).notes
+    assert [note.split("'")[1] for note in notes] == ["a", "b"]

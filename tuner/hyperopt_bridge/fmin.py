@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 import hyperopt
 
+from tuner.errors import InputError
 from tuner.hyperopt_bridge.space import HyperoptSpace
 from tuner.notes import say
 from tuner.samplers import Goal, Proposal, Sampler, make_sampler
@@ -33,14 +34,29 @@ class _Reader:
 
     def __init__(self, space: Any) -> None:
         self.space = HyperoptSpace(space)
-        self._settings: dict[int, tuple[Any, Params]] = {}
+        self._settings: dict[int, tuple[Any, Params | None]] = {}
+        self._warned = False
+
+    def fitting(self, docs: list[Doc]) -> list[Doc]:
+        """The documents that hold a setting of the space, which may have changed since."""
+        return [doc for doc in docs if self._setting(doc) is not None]
+
+    def _setting(self, doc: Doc) -> Params | None:
+        tid, vals = doc["tid"], doc["misc"]["vals"]
+        if tid not in self._settings or self._settings[tid][0] is not vals:
+            raw = {label: values[0] for label, values in vals.items() if len(values)}
+            try:
+                self._settings[tid] = vals, self.space.setting(raw)
+            except InputError as error:
+                self._settings[tid] = vals, None
+                if not self._warned:
+                    say(f"Trials that do not fit this space are left out. Trial {tid}: {error}")
+                self._warned = True
+        return self._settings[tid][1]
 
     def trial(self, number: int, doc: Doc) -> Trial:
-        vals, ours = doc["misc"]["vals"], doc["misc"].get("tuner", {})
-        if doc["tid"] not in self._settings or self._settings[doc["tid"]][0] is not vals:
-            raw = {label: values[0] for label, values in vals.items() if len(values)}
-            self._settings[doc["tid"]] = vals, self.space.setting(raw)
-        trial = Trial(number, self._settings[doc["tid"]][1])
+        """The trial of a fitting document."""
+        ours, trial = doc["misc"].get("tuner", {}), Trial(number, self._setting(doc) or {})
         trial.origin, trial.carry = ours.get("origin", "hyperopt"), ours.get("carry")
         if doc["state"] in _UNFINISHED:
             return trial
@@ -74,7 +90,7 @@ def suggest(
         for text in _READERS[domain].space.notes:
             say(text)
     reader = _READERS[domain]
-    docs = _documents(trials)
+    docs = reader.fitting(_documents(trials))
     history = [reader.trial(number, doc) for number, doc in enumerate(docs)]
     # hyperopt draws a new seed for each call, and a Sobol sequence needs one throughout.
     seed = next((doc["misc"]["tuner"]["seed"] for doc in docs if "tuner" in doc["misc"]), int(seed))
@@ -97,8 +113,13 @@ def log_trials(
     """
     from tuner.study import Study
 
+    if not isinstance(trials, hyperopt.Trials):
+        raise InputError(
+            f"log_trials was given a {type(trials).__name__} as its trials. Pass the "
+            "hyperopt.Trials that fmin filled, and then the space."
+        )
     reader = _Reader(space)
-    docs = [doc for doc in _documents(trials) if doc["state"] not in _UNFINISHED]
+    docs = [doc for doc in reader.fitting(_documents(trials)) if doc["state"] not in _UNFINISHED]
     found = [reader.trial(number, doc) for number, doc in enumerate(docs)]
     with Study(reader.space, name=name, store=store) as study:
         recorded = Counter(_identities(reader.space, study.trials))

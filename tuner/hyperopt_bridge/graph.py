@@ -137,4 +137,9 @@ def without_casts(node: Node) -> Node:
 
 def is_index(node: Node) -> bool:
     """Whether a node is a parameter whose raw value picks an option."""
-    return node.name == "hyperopt_param" and node.arg["obj"].name in ("randint", "categorical")
+    if node.name != "hyperopt_param":
+        return False
+    drawn = node.arg["obj"]
+    if drawn.name == "quniform":  # That is what hp.uniformint makes.
+        return bool(getattr(drawn.arg["q"], "obj", None) == 1)
+    return drawn.name in ("randint", "categorical")

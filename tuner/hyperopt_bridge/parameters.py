@@ -7,14 +7,13 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from hyperopt import pyll
 from hyperopt.pyll.base import MissingArgument
 
 from tuner.hyperopt_bridge.graph import Graph, Node, label_of, without_casts
 from tuner.space import Choice
-from tuner.space.choice import option_key
 from tuner.space.distributions import TAIL, Drawn, Weighted
+from tuner.space.labels import identity, plain
 from tuner.space.parameters import is_finite
 
 _CONTINUOUS = {
@@ -77,7 +76,7 @@ def _looks_logged(*bounds: float) -> bool:
 def _arguments(graph: Graph, label: str, distribution: Node) -> dict[str, Any]:
     given = {}
     for name, node in distribution.arg.items():
-        if node is MissingArgument or name in ("rng", "size"):
+        if node is MissingArgument or name == "rng":
             continue
         if graph.varies(node):
             raise ValueError(
@@ -86,11 +85,13 @@ def _arguments(graph: Graph, label: str, distribution: Node) -> dict[str, Any]:
                 "or mu + sigma * hp.normal(label, 0, 1)."
             )
         value = pyll.rec_eval(node)
-        if name == "high" and value is None:
+        if name == "size" and value != ():
+            raise ValueError(f"it has size = {value!r}. Give each value its own label.")
+        if name == "size" or (name == "high" and value is None):
             continue
         if name != "p" and not is_finite(value):
             raise ValueError(f"{name} = {value!r} is not a finite number. Give it one.")
-        given[name] = value.item() if isinstance(value, np.generic) else value
+        given[name] = plain(value)
     return given
 
 
@@ -108,9 +109,11 @@ def _continuous(kind: str, given: dict[str, Any], cast: bool) -> Drawn:
     drawn = Drawn(float(start), float(stop), log="log" in kind, normal=normal, step=step)
     if cast and step is not None:
         return replace(drawn, whole=step == int(step))
-    if cast and (drawn.log or start >= 0):
-        return replace(drawn, step=1, whole=True, floor=True)
-    return drawn
+    if not cast:
+        return drawn
+    if start < 0 and not drawn.log:  # `int` rounds negative values up, to one above their floor.
+        drawn = replace(drawn, start=min(start + 1.0, 0.0), stop=float(stop + (stop <= 0)))
+    return replace(drawn, step=1, whole=True, floor=True)
 
 
 def _probabilities(given: Any) -> list[float]:
@@ -130,11 +133,7 @@ def _choice(graph: Graph, label: str, chances: dict[int, float]) -> tuple[Choice
     options: dict[Any, Any] = {}
     weights: dict[Any, float] = {}
     for raw, option in by_raw.items():
-        key = (
-            option_key(option)
-            if isinstance(option, str | int | float | tuple | dict)
-            else id(option)
-        )
+        key = identity(option)
         by_raw[raw] = options.setdefault(key, option)
         weights[key] = weights.get(key, 0.0) + chances[raw]
     if len(set(weights.values())) == 1:

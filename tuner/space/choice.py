@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tuner.space.labels import holds, label, plain
+from tuner.space.labels import holds, identity, label, plain
 from tuner.space.parameters import Array, Parameter, When, is_finite
 
 MAX_OPTIONS = 10_000
@@ -46,13 +46,14 @@ class Choice(Parameter):
     @cached_property
     def labels(self) -> list[Any]:
         """Each option as JSON. Objects that would read alike are numbered."""
-        labels: dict[str, Any] = {}
-        for index, option in enumerate(self.options):
-            shown = label(option)
-            if option_key(option) in labels:
-                shown = f"{shown} #{index}"
-            labels[option_key(shown)] = shown
-        return list(labels.values())
+        labels = [label(option) for option in self.options]
+        seen = set()
+        for index, shown in enumerate(labels):
+            # An option that is this very JSON, such as "sin" beside math.sin, has first claim.
+            if option_key(shown) in seen or self._by_identity.get(identity(shown), index) != index:
+                labels[index] = f"{shown} #{index}"
+            seen.add(option_key(labels[index]))
+        return labels
 
     def validate(self) -> None:
         if not isinstance(self.options, list):
@@ -72,7 +73,7 @@ class Choice(Parameter):
         return self.decode(self.encode(value))
 
     def encode(self, value: Any) -> float:
-        index = self._by_identity.get(id(value))
+        index = self._by_identity.get(identity(value))
         if index is None:
             index = self._by_label.get(option_key(value))
         if index is None and is_finite(value):  # 8.0 stands for 8, and 8 for 8.0.
@@ -109,13 +110,9 @@ class Choice(Parameter):
         return {option_key(shown): index for index, shown in enumerate(self.labels)}
 
     @cached_property
-    def _by_identity(self) -> dict[int, int]:
-        # Objects with no JSON form may share a label, so only identity tells them apart.
+    def _by_identity(self) -> dict[Hashable, int]:
         pairs = reversed(list(enumerate(self.options)))
-        return {id(option): index for index, option in pairs if not isinstance(option, _DATA)}
-
-
-_DATA = (str, int, float, list, tuple, dict, type(None))
+        return {identity(option): index for index, option in pairs}
 
 
 def option_key(value: Any) -> str:

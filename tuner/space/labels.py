@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Hashable, Mapping, Set
 from enum import Enum
 from typing import Any
 
@@ -21,8 +21,7 @@ def plain(value: Any) -> Any:
 
 def label(value: Any, depth: int = 0) -> Any:
     """JSON for `value` that is the same in every process."""
-    if depth > MAX_DEPTH:
-        raise ValueError(f"a value is nested more than {MAX_DEPTH} deep. Flatten it.")
+    _check_depth(depth)
     value = plain(value)
     if isinstance(value, Enum):
         return value.name
@@ -40,6 +39,28 @@ def label(value: Any, depth: int = 0) -> Any:
     return name if isinstance(name, str) else _ADDRESS.sub("", repr(value))
 
 
+def identity(value: Any, depth: int = 0) -> Hashable:
+    """What tells options apart within one process: plain data by value, all else by its id.
+
+    Labels cannot, since two lambdas or two models with no `repr` read alike.
+    """
+    _check_depth(depth)
+    if isinstance(value, str | int | float | np.generic | None):
+        return repr(plain(value))
+    if type(value) is dict:
+        return frozenset((str(key), identity(item, depth + 1)) for key, item in value.items())
+    if type(value) in (list, tuple):
+        return tuple(identity(item, depth + 1) for item in value)
+    return id(value)
+
+
+def detached(value: Any) -> Any:
+    """A copy of the plain dicts, lists and tuples in `value`. Other objects are shared."""
+    if type(value) is dict:
+        return {key: detached(item) for key, item in value.items()}
+    return type(value)(map(detached, value)) if type(value) in (list, tuple) else value
+
+
 def holds(root: Any, wanted: Callable[[Any], bool]) -> bool:
     """Whether `root`, or anything in its dicts, lists and tuples, is wanted."""
     level = [root]
@@ -53,3 +74,8 @@ def holds(root: Any, wanted: Callable[[Any], bool]) -> bool:
             for inner in (item.values() if isinstance(item, Mapping) else item)
         ]
     return False
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"a value is nested more than {MAX_DEPTH} deep. Flatten it.")

@@ -16,7 +16,7 @@ from tuner.errors import InputError, nearest
 from tuner.space.choice import Choice
 from tuner.space.conditions import Clause, resolve
 from tuner.space.distributions import rebuild
-from tuner.space.labels import holds, label
+from tuner.space.labels import detached, holds, label
 from tuner.space.parameters import Array, Parameter
 from tuner.trial import Params
 
@@ -49,7 +49,12 @@ class Space:
             with blaming(name):
                 self.conditions[name] = resolve(parameter, self.parameters)
         self.names = _parents_first(self.conditions)
-        self.notes: list[str] = []
+        self.notes = [
+            f"Parameter {name!r} is a plain {type(given).__name__}, so every trial gets all of it. "
+            "To search it, use tuner.Choice, tuner.Real or tuner.Int."
+            for name, given in declared.items()
+            if isinstance(given, list | tuple | range) and given[1:]
+        ]
 
     @staticmethod
     def of(space: Any) -> Space:
@@ -108,7 +113,7 @@ class Space:
 
     def argument(self, params: Params) -> Any:
         """What the objective is called with: a copy, so that it cannot edit the record."""
-        return dict(params)
+        return detached(dict(params))
 
     def describe(self) -> dict[str, Any]:
         """JSON that changes whenever the space does."""
