@@ -248,3 +248,20 @@ def test_a_short_window_is_trapped_for_longer_the_longer_the_horizon():
     # On a step of 1 the window never moves and pays 1/2 a round; the optimum pays under 1 in all.
     assert worst_ratio(50) >= 25
     assert worst_ratio(200) >= 100
+
+
+def test_a_saved_controller_keeps_every_forecast_issued_so_far():
+    frame = pd.DataFrame({"y": daily_load(110), "forecast": daily_load(110, seed=1)})
+    frame.loc[100:, "y"] = np.nan
+    frame.insert(0, "time", pd.date_range("2024-01-01", periods=110, freq="h"))
+    task = tracking(
+        frame,
+        column="y",
+        until="2024-01-05 03:00",
+        switching_cost=0.0,
+        algorithm={"kind": "mpc", "lookahead": 2},
+        tables={"forecast": {"column": "forecast", "lead": 8}},
+    )
+    controller = task.controller({})
+    decisions = [controller.decision, *(controller.step(100.0) for _ in range(6))]
+    assert decisions == pytest.approx(frame["forecast"][controller.rounds - 6 :][:7].tolist())

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from oco_core.errors import SolverError
+from oco_core.limits import MAX_LOOKAHEAD
 from tuner.findings import Chart
 from tuner.oco.task import HeldOut, Simulation
 from tuner.oco.tracking.base import SmoothedTask
@@ -126,8 +127,10 @@ class TrackingTask(SmoothedTask):
         rollout = episode.run(algorithm, predictor)
         forecast = None
         if predictor.outside == "supplied" and episode.outside is not None:
-            leads = algorithm.leads(self.problem)
-            forecast = episode.outside(episode.rounds, episode.rounds + 1, leads)[0]
+            # All that has been issued, which must cover the rounds until the next issue.
+            forecast = episode.outside(episode.rounds, episode.rounds + 1, MAX_LOOKAHEAD)[0]
+            issued = (~forecast.isnan().all(-1)).nonzero()
+            forecast = forecast[: int(issued.max()) + 1 if len(issued) else 0]
         return Controller(
             self.problem,
             algorithm,
