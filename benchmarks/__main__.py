@@ -11,13 +11,15 @@ from pathlib import Path
 from benchmarks.harness import Figure, rounded
 
 PAGE = Path(__file__).parents[1] / "docs" / "figures.md"
+LONG = ("endurance", "trials")
+"""These take from ten minutes to hours, and run only when named."""
 
 
 def suites() -> list[str]:
     """The modules here that offer `run`."""
     folder = Path(__file__).parent
     names = (module.name for module in pkgutil.iter_modules([str(folder)]))
-    modules = (name for name in names if not name.startswith("_"))
+    modules = (name for name in names if not name.startswith("_") and name not in LONG)
     return [n for n in modules if hasattr(importlib.import_module(f"benchmarks.{n}"), "run")]
 
 
@@ -46,7 +48,7 @@ def record(suite: str, section: str) -> None:
 def main() -> None:
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suite", nargs="*", help="default: all of them")
+    parser.add_argument("suite", nargs="*", help=f"default: all but {LONG}")
     parser.add_argument("--record", action="store_true", help="rewrite docs/figures.md")
     args = parser.parse_args()
     everything: list[Figure] = []

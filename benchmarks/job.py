@@ -73,7 +73,9 @@ def peer_time(folder: str) -> float:
             if isinstance(parameter, tuner.Choice):
                 trial.suggest_categorical(name, parameter.options)
             else:
-                suggest = trial.suggest_int if isinstance(parameter, tuner.Int) else trial.suggest_float
+                suggest = (
+                    trial.suggest_int if isinstance(parameter, tuner.Int) else trial.suggest_float
+                )
                 suggest(name, parameter.low, parameter.high, log=parameter.log)
         total += time.perf_counter() - began
 

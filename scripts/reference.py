@@ -39,7 +39,11 @@ def page() -> str:
         parts += [f"### {kind}", summary(cls) + also, keys(cls, bases)]
     for base, title in SHARED.items():
         parts += [f"### {title}", keys(base)]
-    for title, table in (("noise", NoiseKeys), ("forecast", ForecastKeys), ("objective", ObjectiveKeys)):
+    for title, table in (
+        ("noise", NoiseKeys),
+        ("forecast", ForecastKeys),
+        ("objective", ObjectiveKeys),
+    ):
         parts += [f"## [{title}]", keys(table)]
     parts += ["## [algorithm], smoothed family", *kinds(smoothed.ALGORITHMS)]
     parts += ["## [algorithm], constrained family", *kinds(constrained.ALGORITHMS)]
@@ -88,7 +92,9 @@ def code(value: Any) -> str:
 
 def grid(header: list[str], rows: list[list[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(c.replace("|", r"\|") for c in line) + " |" for line in lines)
+    return "\n".join(
+        "| " + " | ".join(c.replace("|", r"\|") for c in line) + " |" for line in lines
+    )
 
 
 if __name__ == "__main__":

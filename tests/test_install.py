@@ -40,7 +40,9 @@ def test_an_installed_copy_runs_the_main_job(source, tmp_path):
     work.mkdir()
     write_trace(work / "load.csv", daily_load())
     job = ["run", "load.csv", "--column", "value", "--switching-cost", "10", "--trials", "12"]
-    env = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "TUNER_MIRROR")}
+    env = {
+        key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "TUNER_MIRROR")
+    }
     done = subprocess.run(
         [home / "bin/tuner", *job, "--json"], cwd=work, env=env, capture_output=True, text=True
     )
