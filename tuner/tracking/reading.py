@@ -15,8 +15,8 @@ def finished_runs(
     """The parameters and metrics of an experiment's finished runs that have `metric`."""
     uri = Destination.of(store).uri
     unknown = InputError(
-        redact(f"Cannot warm-start from {name!r}: it is neither a study in this store nor an ")
-        + redact(f"experiment at {uri}. Check the name, or set MLFLOW_TRACKING_URI.")
+        f"Cannot warm-start from {name!r}: it is neither a study in this store nor an "
+        f"experiment at {redact(uri)}. Check the name, or set MLFLOW_TRACKING_URI."
     )
     if (file := database_file(uri)) and not file.exists():
         raise unknown
@@ -28,7 +28,8 @@ def finished_runs(
             found = client.get_experiment_by_name(name)
             runs = found and list(mlflow.runs(client, found.experiment_id, "status = 'FINISHED'"))
     except Exception as error:
-        raise InputError(redact(f"Cannot read {name!r} from MLflow at {uri}: {error}")) from None
+        cause = redact(str(error), uri)
+        raise InputError(f"Cannot read {name!r} from MLflow at {redact(uri)}: {cause}") from None
     if runs is None:
         raise unknown
     results = [(run.data.params, run.data.metrics) for run in runs if metric in run.data.metrics]
