@@ -1,5 +1,6 @@
 """The real MLflow UI, in headless Chromium."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -35,15 +36,15 @@ def test_our_link_leads_to_the_trials_their_comparison_and_the_report(mlflow_sto
 
             page.goto(link)
             page.get_by_role("link", name="bowl: best").wait_for()
-            shown = page.get_by_role("link", name=" loss ").all_inner_texts()
-            assert shown == [f"{trial.number:03d} loss {trial.value:.5g}" for trial in ranked]
+            playwright.expect(page.get_by_role("link", name=" loss ")).to_have_text(
+                [f"{trial.number:03d} loss {trial.value:.5g}" for trial in ranked], timeout=120_000
+            )
 
             for box in page.locator(".ag-selection-checkbox:visible").all()[:3]:
                 box.click()
             page.get_by_role("button", name="Compare").click()
             page.get_by_text("Parallel Coordinates Plot").wait_for()
-            page.locator(".y-axis .axis-title").first.wait_for()
-            assert "x" in page.locator(".y-axis .axis-title").all_text_contents()
+            page.locator(".y-axis .axis-title", has_text=re.compile("^x$")).wait_for()
 
             page.go_back()
             page.get_by_role("link", name="bowl: best").click()

@@ -3,6 +3,8 @@ import json
 import math
 import shutil
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -63,6 +65,26 @@ def test_each_trial_is_a_child_run_and_the_parent_holds_the_study(mlflow_store, 
     kept = {path.name: path.read_text() for path in mlflow_store.glob("mlruns/artifacts/*/*/*/*")}
     assert (kept["study.toml"], kept["report.html"]) == ('name = "s"', "<p>Fine")
     assert f"/#/experiments/{parent.info.experiment_id}/runs?" in study.link
+
+
+def test_a_second_verdict_has_curves_of_its_own_and_the_latest_figures(mlflow_store):
+    for trials in (1, 2, 2):
+        study = search(name="s", store=mlflow_store, trials=trials)
+        study.conclude({}, {"held_out": trials}, {"regret": [trials, 10 * trials]})
+    parent, _ = assert_mirrored("s", mlflow_store)
+    assert parent.data.metrics["held_out"] == 2
+    for name, curve in (("regret", [1, 10]), ("verdict 2/regret", [2, 20])):
+        points = client_for(mlflow_store).get_metric_history(parent.info.run_id, name)
+        assert sorted((point.step, point.value) for point in points) == list(enumerate(curve))
+
+
+def test_the_database_is_whole_by_itself_though_another_program_has_it_open(mlflow_store, tmp_path):
+    client_for(mlflow_store).search_experiments()  # As `mlflow ui` does.
+    search(name="s", store=mlflow_store, trials=2)
+    # By another process: closing a file drops all of this one's locks on it.
+    copy = "import shutil, sys; shutil.copy(*sys.argv[1:])"
+    subprocess.run([sys.executable, "-c", copy, mlflow_store / "mlflow.db", tmp_path], check=True)
+    assert_mirrored("s", mlflow_store, database_uri(tmp_path / "mlflow.db"))
 
 
 def test_odd_names_get_legal_and_distinct_keys(mlflow_store):
@@ -197,6 +219,7 @@ def test_a_dead_server_ends_no_study_and_its_password_is_written_nowhere(
     ("text", "safe"),
     [
         ("at postgresql://ann:p@s/s@db:5432/x now", "at postgresql://db:5432/x now"),
+        ("https://ann@corp.com:pw@host/a", "https://host/a"),
         ("https://token@host/a and b@c", "https://host/a and b@c"),
         ("mysql://h/db?user=a&password=x&ssl=1", "mysql://h/db?user=a&password=***&ssl=1"),
         ("http://127.0.0.1:5000/#/a", "http://127.0.0.1:5000/#/a"),
@@ -204,6 +227,11 @@ def test_a_dead_server_ends_no_study_and_its_password_is_written_nowhere(
 )
 def test_credentials_are_taken_out_of_uris(text, safe):
     assert redact(text) == safe
+
+
+def test_so_are_the_pieces_of_a_password_that_a_parser_took_for_a_host():
+    said = redact('no such host "cret@db"', "postgresql://ann:se@Cret@db/x")
+    assert said == 'no such host "***@db"'
 
 
 def test_a_warm_start_reads_any_experiment_whose_parameters_match(mlflow_store):

@@ -1,5 +1,6 @@
 """Whole processes in empty folders, and real servers."""
 
+import signal
 import socket
 import subprocess
 import sys
@@ -47,6 +48,26 @@ def test_a_script_that_simply_exits_leaves_mlflow_complete_and_never_loads_it(tm
     assert_mirrored("s", tmp_path)
 
 
+@pytest.mark.slow
+def test_one_study_leaves_no_process_and_a_series_shares_one(tmp_path):
+    source = """
+        import os, psutil, shutil, tuner
+        for name in "abcd":
+            os.makedirs(name)
+            os.chdir(name)
+            tuner.minimize(lambda p: 1, {"x": tuner.Real(0, 1)}, 1, name=name, sampler="random")
+            print(*(child.pid for child in psutil.Process().children()))
+            os.chdir("..")
+            if name == "b":
+                shutil.rmtree(name)
+    """
+    first, *later = run_script(tmp_path, source).splitlines()
+    assert first == ""
+    assert later == [later[0]] * 3
+    assert not is_alive(int(later[0]))
+    assert_mirrored("d", tmp_path / "d")
+
+
 def test_the_mirror_does_not_outlive_a_killed_study(tmp_path):
     driver = start_script(tmp_path, ASK_AND_TELL, "s", "600")
     try:
@@ -57,6 +78,36 @@ def test_the_mirror_does_not_outlive_a_killed_study(tmp_path):
         driver.kill()
         driver.communicate()
     eventually(lambda: not any(is_alive(process.pid) for process in family), seconds=20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_command_keeps_its_trials_and_leaves_none_running(tmp_path, ending):
+    (tmp_path / "train.py").write_text(
+        "import pathlib, time\n"
+        "def loss(params):\n"
+        "    if pathlib.Path('first').exists():\n"
+        "        pathlib.Path('second').touch()\n"
+        "        time.sleep(600)\n"
+        "    pathlib.Path('first').touch()\n"
+        "    return 1\n"
+    )
+    (tmp_path / "s.toml").write_text(
+        'sampler = "random"\nobjective.function = "train.py:loss"\nspace.x = {low = 0, high = 9}'
+    )
+    source = """
+        import signal, sys, tuner.cli.main
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+        sys.exit(tuner.cli.main.entry())
+    """
+    driver = start_script(tmp_path, source, "run", "s.toml")
+    try:
+        eventually((tmp_path / "second").exists)
+    finally:
+        driver.send_signal(ending)
+        said = driver.communicate(timeout=300)[1]
+    assert (driver.returncode, "Traceback" in said) == (130, False)
+    assert [run.info.status for run in assert_mirrored("s", tmp_path)[1]] == ["FINISHED", "KILLED"]
 
 
 def run_together(folder, names):
@@ -100,6 +151,8 @@ def test_the_server_is_stopped_mid_study_and_started_again(mlflow_store, tmp_pat
             study.optimize(bowl, 20)
             server.enter_context(serving(database, mlflow_store, port))
             study.optimize(bowl, 30)
+            # A closed study waits only so long, and a new server's first answer can be slow.
+            eventually(lambda: len(runs_of(client, "s")[1]) == 30)
         assert len(assert_mirrored("s", store, uri)[1]) == 30
         assert study.link.startswith(uri)
 
@@ -109,7 +162,7 @@ def test_a_server_that_never_answers_holds_up_no_study(mlflow_store, monkeypatch
     with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patch:
         patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
         search(name="s", store=mlflow_store)
-    assert "too slow" in capsys.readouterr().err
+    assert "is behind" in capsys.readouterr().err
     assert main(["sync", "--store", str(mlflow_store)]) == 0
     assert_mirrored("s", mlflow_store)
 

@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +47,8 @@ def create_file(file: Path, make_tables: Callable[[Path], object]) -> None:
         with ready.open("r+b") as written:
             os.fsync(written.fileno())
         if not file.exists():
-            for suffix in (
-                "-wal",
-                "-shm",
-                "-journal",
-            ):  # Those of a deleted database would harm it.
+            # Those left by a deleted database would harm this one.
+            for suffix in ("-wal", "-shm", "-journal"):
                 file.with_name(file.name + suffix).unlink(missing_ok=True)
             ready.replace(file)
         shutil.rmtree(drafts, ignore_errors=True)
@@ -75,8 +72,12 @@ def write_quickly() -> None:
 
 
 def let_go() -> None:
-    """Close idle connections. SQLite then folds its log in, and `mlflow.db` is whole by itself."""
+    """Close idle connections, and leave each SQLite file whole without its write-ahead log."""
     for engine in list(_engines):
+        if engine.name == "sqlite" and Path(engine.url.database or "").is_file():
+            # Closing folds the log in only if nobody else, such as `mlflow ui`, has the file open.
+            with suppress(sqlalchemy.exc.DBAPIError), engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
         _engines.discard(engine)
         engine.dispose()
 

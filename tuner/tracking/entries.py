@@ -185,10 +185,10 @@ def _best_so_far(history: History, since: int) -> tuple[Trial | None, list[Point
     return best, points
 
 
-def conclusion_points(conclusion: Mapping[str, Any]) -> Iterator[Point]:
-    """The verdict's figures, and its curves as stepped metrics."""
+def conclusion_points(conclusion: Mapping[str, Any], section: str) -> Iterator[Point]:
+    """The verdict's figures, and its curves as stepped metrics with `section` before the name."""
     for name, value in conclusion["metrics"].items():
         yield Point(metric_key(name), value, conclusion["time"])
     for name, curve in conclusion["curves"].items():
         for step, value in curve:
-            yield Point(metric_key(name), value, conclusion["time"], step)
+            yield Point(section + metric_key(name), value, conclusion["time"], step)

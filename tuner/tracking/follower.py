@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
 from contextlib import suppress
@@ -54,7 +55,7 @@ class Follower(threading.Thread):
             except Exception as error:
                 # A request that failed may still have been carried out, so take stock afresh.
                 mirror = None
-                self._receipt.problem = _cause(error)
+                self._receipt.problem = _cause(error, self._uri)
                 last_tries -= not live
                 pause = RETRY_SECONDS[min(failures, len(RETRY_SECONDS) - 1)]
                 failures += 1
@@ -91,12 +92,12 @@ class Follower(threading.Thread):
         return True
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, uri: str) -> str:
     """The root of an error in a line. The layers above it repeat the address at length."""
     root: BaseException = error
     while (inner := root.__cause__ or root.__context__) is not None:
         root = inner
-    return redact(" ".join(f"{type(root).__name__}: {root}".split()))[:300]
+    return redact(" ".join(f"{type(root).__name__}: {root}".split()), uri)[:300]
 
 
 def serve(owner: Channel) -> None:
@@ -109,7 +110,8 @@ def serve(owner: Channel) -> None:
     with suppress(EOFError):
         while True:
             match owner.receive():
-                case ("follow", folder, uri, live):
+                case ("follow", folder, uri, live, current):
+                    os.chdir(current)  # MLflow looks at it, and an earlier study's may be gone.
                     followers[folder] = Follower(folder, uri, live)
                     followers[folder].start()
                 case ("finish", folder, patient):

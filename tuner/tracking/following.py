@@ -6,6 +6,8 @@ trials. In a process of its own that overlaps them, and a trial pays only for it
 
 from __future__ import annotations
 
+import atexit
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -20,7 +22,7 @@ from tuner.store import folders
 from tuner.tracking.destination import Destination, database_file, old_store_note, telemetry_off
 
 REQUEST_SECONDS = "30"
-LONG_WAIT_SECONDS = 15.0
+LONG_WAIT_SECONDS = 4.0
 
 
 @dataclass
@@ -33,9 +35,13 @@ class Receipt:
 
 
 class _Process:
-    """The mirror's process, shared by all who need it at the same time."""
+    """The mirror's process, shared by all who need it at the same time.
 
-    def __init__(self) -> None:
+    Attributes:
+        worth_keeping: Whether it should wait for another study once it has no user.
+    """
+
+    def __init__(self, worth_keeping: bool) -> None:
         env = {
             "MLFLOW_HTTP_REQUEST_TIMEOUT": REQUEST_SECONDS,
             **os.environ,
@@ -47,14 +53,20 @@ class _Process:
         }
         self.child = Child("tuner.tracking.follower", env, quiet=True)
         self.users = 0
+        self.worth_keeping = worth_keeping
         self._talking = threading.Lock()
 
     def follow(self, folder: Path, uri: str, live: bool) -> None:
+        current = folder
+        with suppress(FileNotFoundError):
+            current = Path.cwd()
         with self._talking:
-            self.child.send(("follow", folder, uri, live))
+            self.child.send(("follow", folder, uri, live, current))
 
     def finish(self, folder: Path, patient: bool) -> Receipt:
         with self._talking:
+            # After Ctrl-C or a problem it may still be writing, and the study's lock is given up.
+            keep, self.worth_keeping = self.worth_keeping, False
             self.child.send(("finish", folder, patient))
             try:
                 # An earlier wait, ended by Ctrl-C, may have left its answer in the pipe.
@@ -62,11 +74,13 @@ class _Process:
                     continue
             except EOFError:
                 return Receipt(problem="its process ended; check that `import mlflow` works")
-        receipt: Receipt = answer[1]
+            receipt: Receipt = answer[1]
+            self.worth_keeping = keep and not receipt.problem
         return receipt
 
 
 _processes: dict[Any, _Process] = {}
+_starts = itertools.count()
 _mutex = threading.Lock()
 
 
@@ -135,16 +149,30 @@ def syncing(destination: Destination) -> Iterator[Callable[[Path], Receipt]]:
 
 @contextmanager
 def _process() -> Iterator[_Process]:
+    """A program's first study leaves no process. A second suggests more, so that one's is kept."""
     # A process keeps the credentials and settings that it was started with.
     env = {**os.environ, **telemetry_off(), "MLFLOW_TRACKING_URI": ""}
-    key = (os.getpid(), *sorted(item for item in env.items() if item[0].startswith("MLFLOW_")))
+    key = tuple(sorted(item for item in env.items() if item[0].startswith("MLFLOW_")))
     with _mutex:
-        process = _processes[key] = _processes.get(key) or _Process()
+        process = _processes.get(key)
+        if process is None or (not process.users and process.child.process.poll() is not None):
+            _end_idle()
+            process = _processes[key] = _Process(worth_keeping=next(_starts) > 0)
         process.users += 1
     try:
         yield process
     finally:
         with _mutex:
             process.users -= 1
-            if not process.users:
-                _processes.pop(key).child.end()
+            if not process.users and not process.worth_keeping:
+                _end_idle()
+
+
+@atexit.register
+def _end_idle() -> None:
+    for key in [key for key, process in _processes.items() if not process.users]:
+        _processes.pop(key).child.end()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_processes.clear)

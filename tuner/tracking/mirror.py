@@ -25,6 +25,7 @@ from tuner.trial import Trial
 
 PARENT_TAG = "mlflow.parentRunId"
 NAME_TAG = "mlflow.runName"
+VERDICT_TAG = "tuner.verdict"
 PARENT_SECONDS = 5.0
 SURELY_ONE_REQUEST = 100
 
@@ -129,8 +130,10 @@ class Mirror:
         if not seen.holds(entry):
             if STATE_TAG not in seen.tags:
                 self._log_inputs(seen.id)
-            if history.conclusion and self._is_news("tuner.verdict", history.conclusion, entry):
-                entry.points += entries.conclusion_points(history.conclusion)
+            if history.conclusion and self._is_news(VERDICT_TAG, history.conclusion, entry):
+                # MLflow cannot delete a curve, and would draw two of one name as a zigzag.
+                section = f"verdict {history.verdicts}/" if VERDICT_TAG in seen.tags else ""
+                entry.points += entries.conclusion_points(history.conclusion, section)
             for file, mark in history.attached.items():
                 path = self._folder / file
                 if self._is_news(f"tuner.file.{entries.key(file)}", mark, entry) and path.exists():
