@@ -69,13 +69,13 @@ def find_inside(rows: Rows, x: Tensor, basis: Tensor) -> Inside:
         ):
             x, thin = centre.x[:-1], THIN * max(length, float(centre.x.abs().max()))
             # The multipliers sum to 1, and those of rows that play no part fall with the gap.
-            involved = centre.multipliers > 1e-5 / len(norms)
+            shares = centre.multipliers * len(norms)
             if (rows.value(x) / norms < -max(thin, 1e-3 * centre.gap)).all():
                 return Inside(x, basis, rows)
             if centre.value - centre.gap > thin and centre.gap < 1e-7 * centre.value + thin:
-                raise Conflict(rows.spread(involved))
-            if centre.gap < thin:
-                return _pin(rows, involved, x, basis)
+                raise Conflict(rows.spread(shares > 1e-5))
+            if centre.gap < thin:  # a row that is missed here is pinned by the next pass
+                return _pin(rows, shares > 0.1, x, basis)
     except Escape:
         pass
     raise SolverError("No feasible point could be found or ruled out. Rescale the variables.")

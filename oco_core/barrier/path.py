@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from oco_core.barrier.functions import Quadratic, Rows, Smooth, total
-from oco_core.errors import SettingError
+from oco_core.errors import SettingError, SolverError
 
 SHRINK = 0.03  # the factor on mu between centres
 NEWTON_STEPS = 200  # for one centre
@@ -59,24 +59,31 @@ def central_path(
     # The fence pushes back as hard as all the rows together. Many rows would otherwise press the
     # path against it, where Newton's method can only crawl.
     weights = torch.cat([start.new_ones(count), start.new_full((1,), count + 1)])
-    swing = None
+    swing, fallen = None, 0.0
     while radius <= farthest:
         fenced = Rows([rows, _Fence(start, radius)], [count, 1], everything)
         barrier = _Barrier(objective, fenced, weights, basis)
         mu = barrier.swing(start)
         swing = swing or mu
+        mu = max(mu, FENCE_GROWTH * fallen / float(weights.sum()))
         x, multipliers = start, mu * weights / -fenced.value(start)
-        steps = NEWTON_STEPS
+        steps, centred = NEWTON_STEPS, False
         while True:
             if (found := barrier.centre(x, multipliers, mu, steps)) is None:
-                return
+                if centred:
+                    return
+                raise SolverError(
+                    "Newton's method did not converge. Check that the functions are smooth."
+                )
             x, multipliers, gap = found
             if -fenced.value(x)[-1] < 0.1:  # the rows alone leave it a slack of 2 / 3
                 break
             scale = max(swing, barrier.magnitude(x))
             yield Centre(x, float(objective.value(x)), gap, scale, multipliers[:-1])
-            mu *= SHRINK
+            mu, centred = mu * SHRINK, True
             steps = LATE_STEPS if gap < 1e-7 * scale else NEWTON_STEPS
+        # A larger ball lets the objective fall further, and too small a mu would crawl along it.
+        fallen = float(objective.value(start) - objective.value(x))
         radius *= FENCE_GROWTH
     raise Escape
 

@@ -1,5 +1,7 @@
 """The solver: meet the equalities, get inside the inequalities, then follow the central path."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -15,7 +17,7 @@ MAX_SIZE = 2_000  # the linear algebra is dense
 
 
 def solve(programme: Programme, *, gap: float | None = None) -> Solution:
-    """Solve to within `gap` of the optimum; by default, to about ten digits.
+    """Solve to about ten digits, and at least to within `gap` of the optimum; by default, seven.
 
     Raises `Infeasible`, `Unbounded`, or `SolverError` if the gap cannot be certified.
     """
@@ -116,19 +118,17 @@ def _optimum(objective: Smooth, inside: Inside, gap: float | None) -> Centre:
     if not basis.shape[1]:
         return Centre(x, float(objective.value(x)), 0.0, 1.0, torch.zeros_like(rows.value(x)))
     length, farthest = lengths(rows, x)
-    centre = None
     try:
         for centre in central_path(objective, rows, x, basis, 100 * length, farthest):
-            if centre.gap <= (gap or AIMED_GAP * centre.scale):
+            # A loose gap must not stop it early: only late does the path show if its fence binds.
+            if centre.gap <= min(gap or math.inf, AIMED_GAP * centre.scale):
                 return centre
     except Escape:
         raise Unbounded(
             f"Unbounded: the objective is still falling at a distance of {farthest:.0e}. "
             "Add the constraint or bound that is missing."
         ) from None
-    if centre is None:
-        raise SolverError("Newton's method did not converge. Check that the functions are smooth.")
-    if gap is None and centre.gap <= ACCEPTED_GAP * centre.scale:
+    if centre.gap <= (gap or ACCEPTED_GAP * centre.scale):
         return centre
     raise SolverError(
         f"The gap could not be certified below {centre.gap:.1e}. Ask for a larger gap, or "

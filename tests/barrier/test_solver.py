@@ -98,6 +98,22 @@ def test_linear_programmes_agree_with_scipy_at_any_scale_and_within_the_stated_g
     assert level == pytest.approx(-theirs.eqlin.marginals[0], abs=1e-5, rel=1e-5)
 
 
+@pytest.mark.parametrize("gap", [None, 100.0])
+def test_an_optimum_far_beyond_the_nearest_constraints_is_reached(gap):
+    A = [[-1, -2, 1, -2], [-2, 2, 2, -2], [-2, -2, -1, 1], [0, -2, -1, -2]]
+    cost, rows = [3, -2, 2, -3], {"rows": Affine(A, 0.5)}
+    programme = Programme(size=4, objective=Affine(cost), inequalities=rows, lower=-1e6, upper=1e6)
+    least = scipy.optimize.linprog(cost, A, [0.5] * 4, bounds=(-1e6, 1e6)).fun
+    assert solve(programme, gap=gap).value == pytest.approx(least)
+
+
+def test_a_narrow_set_is_not_mistaken_for_an_equality_beside_a_row_that_is_one():
+    rows = {"rows": Affine([[0, 0], [1, 2]], [0, 0.5])}
+    keys = {"inequalities": rows, "lower": 0, "upper": 1e7, "start": [5e6, 5e6]}
+    solution = solve(Programme(size=2, objective=Affine([-1, 3]), **keys))
+    assert solution.value == pytest.approx(-0.5)
+
+
 def test_thousands_of_similar_rows_are_solved():
     rng = np.random.default_rng(0)
     A, c = -rng.dirichlet(np.full(6, 200), 10_000), rng.uniform(0.1, 1, 6)
