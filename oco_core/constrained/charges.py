@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from oco_core.constrained.comparator import Static
+from oco_core.constrained.comparator import Static, snug
 from oco_core.constrained.hindsight import rounds_at_once
 from oco_core.constrained.setting import Feedback, Setting
 
@@ -27,9 +27,10 @@ def violation_prices(setting: Setting, statics: Sequence[Static], signal: Tensor
         [_floors(setting, one.action).maximum(one.multipliers / signal.shape[1]) for one in statics]
     ).amax(0)
     actions = torch.stack([one.action for one in statics]).repeat_interleave(signal.shape[1], 0)
-    size = rounds_at_once(setting)
+    size, scales = rounds_at_once(setting), (setting, snug(setting, actions))
     for x, observed in zip(actions.split(size), signal.flatten(0, 1).split(size), strict=True):
-        prices = _deterring(setting, prices, x, observed)
+        for scale in filter(None, scales):
+            prices = _deterring(scale, prices, x, observed)
     return prices
 
 

@@ -38,9 +38,8 @@ def best_static(setting: Setting, signal: Tensor) -> Static:
     if setting.varying == "limits":
         rows = Constraints(rows.A, rows.b.amin(0), rows.Q)
     action, multipliers, binds = _solve(setting, rows, total)
-    if (smaller := _snug(setting, action)) is not None:
-        setting = replace(setting, domain=smaller)
-        total = _TotalCost(setting, rounds)
+    if (smaller := snug(setting, action)) is not None:
+        setting, total = smaller, _TotalCost(smaller, rounds)
         action, multipliers, binds = _solve(setting, rows, total)
     prices = multipliers.clone()
     if _overdetermined(setting, action, rows.jacobian(action)[binds]):
@@ -53,13 +52,13 @@ def best_static(setting: Setting, signal: Tensor) -> Static:
     return Static(action, cost, prices, multipliers)
 
 
-def _snug(setting: Setting, action: Tensor) -> Box | None:
-    """A far smaller box with room around the action, where a huge bound stands for none."""
+def snug(setting: Setting, actions: Tensor) -> Setting | None:
+    """The setting in a far smaller box around some actions, where a huge bound stands for none."""
     box = setting.domain
-    half = max(ROOMY * float(action.norm()), BINDING * setting.diameter)
+    half = max(ROOMY * float(actions.norm(dim=-1).max()), BINDING * setting.diameter)
     if not isinstance(box, Box) or ROOMY * half > setting.diameter:
         return None
-    return Box(box.lower.clamp(min=-half), box.upper.clamp(max=half))
+    return replace(setting, domain=Box(box.lower.clamp(min=-half), box.upper.clamp(max=half)))
 
 
 def _solve(

@@ -172,6 +172,12 @@ def test_a_huge_bound_that_stands_for_none_leaves_the_prices_right():
     assert metrics["shadow_prices"] == pytest.approx([0.2, 5], rel=1e-5)
 
 
+def test_cheating_by_little_beside_a_huge_bound_does_not_pay():
+    costs = np.array([[-1.0, 0.0], [1.1, 0.0]])
+    task = linear(trace=costs, A=[[1, 100], [1, 0]], b=[1, 2], lower=0, upper=1e7, held_out=0)
+    assert task.prices[0] > 1  # what round one gains from each unit between 1 and 2
+
+
 def test_an_equality_whose_second_row_was_rounded_has_a_comparator():
     A, b = [[1, 3], [-0.333333, -1]], [1.5, -0.5]
     task = linear(trace=COSTS[:10], A=A, b=b, held_out=0)
