@@ -1,7 +1,7 @@
 """Time per suggestion of the default sampler, beside Optuna's GP sampler.
 
 Both start from the same random trials of a six-dimensional Hartmann function and then go on
-alone. A figure is the mean CPU time of consecutive suggestions, refits included, after one
+alone. A figure is the mean CPU time of consecutive calls of `ask`, refits included, after one
 suggestion that is not timed. Ours are timed for longer, so as to span whole cycles of refits.
 """
 
@@ -15,8 +15,8 @@ import numpy as np
 from benchmarks.harness import Figure, duration
 from benchmarks.trials.peers import optuna_setting, optuna_study
 from benchmarks.trials.tasks import hartmann, moved
-from tuner.samplers import Goal, make_sampler
-from tuner.trial import Params, Trial
+from tuner.study import Study
+from tuner.trial import Params
 
 TASK = moved(hartmann, 6)
 
@@ -27,14 +27,14 @@ def observations(count: int) -> list[tuple[Params, float]]:
 
 
 def ours(count: int, suggestions: int) -> float:
-    sampler, goal, times = make_sampler(), Goal(), []
-    trials = [Trial(n, params, "complete", y) for n, (params, y) in enumerate(observations(count))]
-    for number in range(count, count + suggestions + 1):
+    study, times = Study(TASK.space, store=None), []
+    for params, value in observations(count):
+        study.add(params, value)
+    for _ in range(suggestions + 1):
         start = time.process_time()
-        ((params, origin, carry),) = sampler.suggest(TASK.space, goal, trials, 1, 0)
+        trial = study.ask()
         times.append(time.process_time() - start)
-        value = TASK.loss(params, 0)
-        trials.append(Trial(number, params, "complete", value, origin=origin, carry=carry))
+        study.tell(trial, TASK.loss(trial.params, 0))
     return float(np.mean(times[1:]))
 
 
@@ -63,5 +63,9 @@ def run() -> Iterable[Figure]:
     times = {count: ours(count, 80) for count in (500, 2000, 5000)}
     detail = "; ".join(f"{duration(seconds)} at {count:,}" for count, seconds in times.items())
     yield Figure(
-        "Time at 5,000 observations over that at 500", times[5000] / times[500], detail=detail
+        "Time at 5,000 observations over that at 500",
+        times[5000] / times[500],
+        target=3,
+        at_most=True,
+        detail=detail,
     )

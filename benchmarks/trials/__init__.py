@@ -7,6 +7,9 @@ the data, each counted as a quarter of a trial.
 
 **Other tasks.** Each searcher is ranked on each task by its median true loss, and 1 is best. We
 are clearly behind Optuna's GP where a one-sided Mann-Whitney test over the seeds gives p < 0.05.
+Under noise each is scored by the true loss of what it recommends: our model's pick, a peer's
+lowest draw. We start at the centre of a space, which on bowls beats a random start. OCO study
+files tell our sampler that there is no noise; the peers are told nothing.
 
 Intervals are 95%, by resampling seeds. Tasks "set aside" played no part in tuning the sampler.
 Every searcher has ten seeds, except BoTorch's default loop, which has three. Curves are kept in

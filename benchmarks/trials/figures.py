@@ -84,9 +84,9 @@ def oco_figures() -> Iterator[Figure]:
         for group, members in groups(tasks).items():
             mean = stats.gmean(counts[members])
             name = f"OCO, {mode}: geometric mean of {members.sum()} tasks, {group}"
-            yield Figure(
-                name, mean[0], "trials", 30 if group == "all" else None, True, interval(mean)
-            )
+            never = (counts[members, 0] == NEVER).sum()
+            detail = f"{interval(mean)}; the mark is never reached on {never}"
+            yield Figure(name, mean[0], "trials", 30 if group == "all" else None, True, detail)
     for task, (alone, leader), (started, rival), (looked, _), (both, _) in zip(
         tasks, *found.values(), strict=True
     ):
@@ -128,7 +128,8 @@ def general_figures() -> Iterator[Figure]:
             f"{name} {last[0]:.4g} ({interval(last, 4)})"
             for name, last in zip(curves[0], loss[..., -1], strict=True)
         )
-        detail = f"Rank {rank[0, 0, 0]:g} at 15 and {rank[0, 0, 1]:g} at 30. Loss at 60: {'; '.join(finals)}"
+        early = f"Rank {rank[0, 0, 0]:g} at 15 and {rank[0, 0, 1]:g} at 30"
+        detail = f"{early}. Loss at 60: {'; '.join(finals)}"
         yield Figure(f"{_title(task)}: rank at 60 trials", rank[0, 0, -1], "", detail=detail)
 
 

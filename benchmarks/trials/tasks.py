@@ -1,6 +1,6 @@
 """The tasks outside OCO: test functions, COCO's bbob, and scikit-learn models.
 
-Every test function is moved by the seed, so that no sampler gains from where it likes to start.
+Every test function is moved by the seed, so that its optimum is not where a sampler starts.
 """
 
 from __future__ import annotations
@@ -84,6 +84,16 @@ def moved(function: Callable[[Array], float], dimensions: int, **keys: Any) -> T
     return Task(name, _cube(dimensions), loss, **keys)
 
 
+def shifted_levy(dimensions: int) -> Task:
+    """Levy's optimum is near the centre, too near for bending, so it is moved as bbob's are."""
+
+    def loss(params: Params, seed: int) -> float:
+        optimum = np.random.default_rng(seed).uniform(0.1, 0.9, dimensions)
+        return levy(_point(params) - optimum + 0.55)
+
+    return Task(f"levy-{dimensions}", _cube(dimensions), loss)
+
+
 def bbob(name: str, number: int, dimensions: int, aside: bool = False) -> Task:
     """The gap to the optimum of a bbob function, whose instance is the seed."""
 
@@ -165,7 +175,7 @@ def general_tasks() -> list[Task]:
     return [
         moved(branin, 2),
         moved(hartmann, 6),
-        moved(levy, 10),
+        shifted_levy(10),
         moved(hartmann, 3, noise=0.2),
         bbob("rosenbrock", 8, 4),
         bbob("sphere", 1, 20),

@@ -74,6 +74,22 @@ def test_it_leaves_a_plateau_that_is_the_best_seen_for_a_dip_beyond_a_rise():
     assert all(found)
 
 
+@pytest.mark.parametrize("span", [1e30, 1e300])
+def test_gains_that_span_many_orders_of_magnitude_are_followed_to_the_boundary(span):
+    for seed in range(3):
+        trials = search({"x": Real(1 / span, span, log=True)}, lambda p: -p["x"], 12, seed=seed)
+        assert best(trials).value == -span
+
+
+def test_losses_that_fill_the_range_of_floats_raise_no_warning():
+    assert best(search({"x": Real(-1.7e308, 1.7e308)}, lambda p: p["x"], 15)).value == -1.7e308
+
+
+def test_a_flat_loss_keeps_away_from_where_it_fails():
+    trials = search({"x": UNIT}, lambda p: 1.0 if p["x"] <= 0.5 else math.nan, 25)
+    assert sum(trial.state == "failed" for trial in trials) <= 8  # Even cover gives 12.
+
+
 def test_a_flat_loss_is_covered_evenly():
     trials = search({"x": UNIT}, lambda p: 7.0, 16)
     assert np.diff(sorted(trial.params["x"] for trial in trials)).max() < 0.2

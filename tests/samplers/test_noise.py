@@ -40,6 +40,16 @@ def test_the_estimate_is_near_the_truth_where_the_lowest_draw_is_far_below(
     assert luckiest.mean() < -0.4
 
 
+def test_noise_on_integers_is_noticed_but_their_smooth_losses_are_never_repeated():
+    space = Space({"x": Int(-20, 20)})
+    for seed in range(3):
+        draw = noisy_square(seed)
+        trials = search(space, lambda p, draw=draw: draw({"x": p["x"] / 20}), 22, seed=seed)
+        assert is_noisy(space, Goal(), trials)
+    for loss in (abs, lambda x: (x - 7) ** 2, lambda x: x, lambda x: math.sin(x / 4) + x / 30):
+        assert len(set(settings(search(space, lambda p, f=loss: f(p["x"]), 22)))) == 22
+
+
 def test_slight_noise_is_noticed_too():
     assert is_noisy(LINE, Goal(), search(LINE, noisy_square(0, sd=0.01), 25))
 

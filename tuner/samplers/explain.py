@@ -18,7 +18,9 @@ from tuner.space.parameters import Array
 from tuner.trial import Params, Trial
 
 _SLICE_POINTS = 101
+_MAX_SLICES = 12
 _DRAWS = 512
+_TOTAL_DRAWS = 8_192
 _QUANTILES = 200
 
 
@@ -40,7 +42,10 @@ class Slice(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """The best setting, each parameter's share of the effect (largest first), and the slices."""
+    """The best setting, and each parameter's share of the effect, largest first.
+
+    `slices` has the twelve most important of the parameters that are active in the best setting.
+    """
 
     best: Params
     importances: dict[str, float]
@@ -55,9 +60,11 @@ def explain(space: Space, goal: Goal, trials: Sequence[Trial]) -> Explanation | 
         return None
     beliefs = Beliefs(space, history, Fits((), history), is_noisy(space, goal, trials))
     best = beliefs.history.trials[beliefs.leaders[0]].params
-    varying = [name for name in best if space.parameters[name].size != 1]
-    slices = {name: _slice(beliefs, goal, best, name) for name in varying}
-    return Explanation(best, _importances(beliefs), slices)
+    importances = _importances(beliefs)
+    sliced = [name for name in importances if name in best][:_MAX_SLICES]
+    return Explanation(
+        best, importances, {name: _slice(beliefs, goal, best, name) for name in sliced}
+    )
 
 
 def _slice(beliefs: Beliefs, goal: Goal, best: Params, name: str) -> Slice:
@@ -101,14 +108,20 @@ def _importances(beliefs: Beliefs) -> dict[str, float]:
     A parameter's effect is half the mean squared change when it alone is drawn again.
     """
     space, outcome = beliefs.space, beliefs.objectives[0]
-    first, second = np.random.default_rng(0).random((2, _DRAWS, len(space.names)))
-    base = outcome.mean(beliefs.features(space.draw(first)))
-    effects = {}
-    for column, name in enumerate(space.names):
-        if space.parameters[name].size != 1:
-            mixed = first.copy()
-            mixed[:, column] = second[:, column]
-            effects[name] = np.mean((outcome.mean(beliefs.features(space.draw(mixed))) - base) ** 2)
+    width = len(space.names)
+    draws = min(_DRAWS, _TOTAL_DRAWS // width)
+    first, second = np.random.default_rng(0).random((2, draws, width))
+    mixed = np.where(
+        np.eye(width + 1, width, dtype=bool)[:, None], second, first
+    )  # Last: no change.
+    points = beliefs.features(space.draw(mixed.reshape(-1, width)))
+    means = outcome.mean(points).reshape(width + 1, draws)
+    changes = ((means[:-1] - means[-1]) ** 2).mean(axis=1)
+    effects = {
+        name: change
+        for name, change in zip(space.names, changes, strict=True)
+        if space.parameters[name].size != 1
+    }
     total = sum(effects.values())
     ranked = sorted(effects, key=lambda name: -effects[name])
     return {name: float(effects[name] / total) if total else 1 / len(ranked) for name in ranked}

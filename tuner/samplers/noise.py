@@ -29,7 +29,8 @@ def is_noisy(space: Space, goal: Goal, trials: Sequence[Trial]) -> bool:
         value = trial.value or 0.0
         if trial.stderr or abs(first.setdefault(key, value) - value) > 1e-9 * abs(value):
             return True
-        if trial.origin == PROBE and abs(value - trial.carry["twin"]) > trial.carry["jump"]:
+        twin = trial.carry if trial.origin == PROBE else None
+        if twin and abs(value - twin["twin"]) > twin["jump"]:
             return True
     return False
 

@@ -13,7 +13,7 @@ from tuner.samplers.gp.models import Outcome
 from tuner.samplers.gp.surrogate import Score, Surrogate, chance_below, log_ei, open_boxes
 from tuner.space.parameters import Array
 
-_MARGIN = 0.01
+_MARGIN = 0.1
 _FANTASIES = 16
 _FRONT_SIZES = {2: 48, 3: 16, 4: 10}
 _MAX_BOXES = 64

@@ -8,12 +8,14 @@ from tuner.samplers.gp import acquisition
 from tuner.samplers.gp.failures import chance_of_success
 from tuner.samplers.gp.features import features_of
 from tuner.samplers.gp.history import FULL, History
-from tuner.samplers.gp.knobs import K
 from tuner.samplers.gp.models import MAX_POINTS, Fits, Outcome, located, thinned
 from tuner.samplers.gp.search import Search
 from tuner.samplers.gp.surrogate import Score, chance_below
 from tuner.space import Space
 from tuner.space.parameters import Array
+
+_APART = 0.03
+"""How far from pending trials a new one stays, in units of a whole range."""
 
 
 class Beliefs:
@@ -72,7 +74,7 @@ class Beliefs:
         if len(failed):
             terms.append(chance_of_success(features, self.fits, history, self.leaders))
         if len(pending):
-            terms.append(acquisition.distance_from(pending, K.get("apart", 0.03)))
+            terms.append(acquisition.distance_from(pending, _APART))
         if history.feasible.any():  # Until then, the only gain is to keep the limits.
             others = np.vstack([pending[~hopeful], failed])
             terms.append(self._gain(kind, pending[hopeful], others, rng))
@@ -108,9 +110,7 @@ class Beliefs:
             reach = np.ones(len(self.space.names))
             lengths = self.objectives[0].hypers.lengthscales[: len(ranges)]
             if ranges:
-                reach[ranges] = radius * (lengths / np.exp(np.log(lengths).mean())) ** K.get(
-                    "ard", 1.0
-                )
+                reach[ranges] = radius * lengths / np.exp(np.log(lengths).mean())
         return search.run(self.worth(kind, rng), reach)
 
 

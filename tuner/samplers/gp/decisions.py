@@ -13,17 +13,20 @@ from tuner.samplers.draws import Tried, generator
 from tuner.samplers.goal import Goal
 from tuner.samplers.gp.beliefs import Beliefs
 from tuner.samplers.gp.history import FULL, History
-from tuner.samplers.gp.knobs import K
 from tuner.samplers.gp.models import Fits
-from tuner.samplers.gp.opening import GLOBAL, LOCAL
+from tuner.samplers.gp.opening import GLOBAL, GLOBAL_EVERY, LOCAL
 from tuner.samplers.gp.surrogate import one_thread
 from tuner.space import Space
 from tuner.trial import Trial
 
+_RADIUS = 0.1
+_MAX_HALVINGS = 5
 _SUSPECT = 0.01
 """The share of the variance, left unexplained by the model, that calls for a noise probe."""
+_CONVINCED = 0.15
+"""And the share that calls for an exact repeat."""
 _STEEP = 8.0
-"""So does this slope between good trials, in spans of the early losses over a whole range."""
+"""The slope between good trials that calls for a probe, in early spans of loss over a range."""
 _JUMP = 1e-3
 """The share of a usual early gap by which a probe must differ from its twin to prove noise."""
 
@@ -45,6 +48,8 @@ def propose(
         probe = _probe(beliefs)
         if probe and probe.params not in tried:
             return probe
+        if repeat := _repeat(beliefs, len(trials)):
+            return repeat
     radius = _radius(beliefs, history, len(trials))
     ranked = map(space.decode, beliefs.candidates(kind, radius, rng)[0])
     params = next(ranked) if noisy else tried.fresh(ranked, rng)
@@ -95,15 +100,30 @@ def _probe(beliefs: Beliefs) -> Proposal | None:
     return noise.probe(beliefs.space, (history.trials[row] for row in own), float(_JUMP * usual))
 
 
+def _repeat(beliefs: Beliefs, number: int) -> Proposal | None:
+    """An exact repeat, to test for noise where no real range allows a near one.
+
+    It is wasted on a loss without noise, so it takes a roomy space and strong evidence.
+    """
+    space, history = beliefs.space, beliefs.history
+    best = history.trials[beliefs.leaders[0]]
+    if number < 10 or number % 5 or (space.size or np.inf) <= 2 * number or not best.scored:
+        return None
+    if any(space.parameters[name].size is None for name in best.params):
+        return None
+    as_noisy = Beliefs(space, history, Fits((), history), noisy=True).objectives[0]
+    return Proposal(dict(best.params), noise.PROBE) if as_noisy.hypers.noise > _CONVINCED else None
+
+
 def _radius(beliefs: Beliefs, history: History, number: int) -> float | None:
     """How near the best this trial stays, or None if it may go anywhere.
 
     The radius halves as trials fail to improve, and opens again once it is small.
     """
-    if history.objectives > 1 or number % K.get("cycle", 3) == 0:
+    if history.objectives > 1 or number % GLOBAL_EVERY == 0:
         return None
-    if beliefs.noisy:
-        return K.get("noisyr", 0.2)
+    if beliefs.noisy:  # Nearer than this, differences would drown in the noise.
+        return 2 * _RADIUS
     stale = len(history.trials) - 1 - history.ranking()[0]
-    halvings = stale / (K.get("pat", 4) + K.get("patd", 0.5) * len(beliefs.features.ranges))
-    return float(K.get("r0", 0.2) * 0.5 ** (halvings % K.get("wrap", 5)))
+    halvings = stale / (4 + len(beliefs.features.ranges) / 2)
+    return float(_RADIUS * 0.5 ** (halvings % _MAX_HALVINGS))

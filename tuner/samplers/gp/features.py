@@ -22,7 +22,7 @@ class Features:
 
     Attributes:
         group: (D,) the group of each column.
-        owner: For each group but the last, the index of its parameter.
+        usual: (d,) the codes of the defaults.
         ranges: The indices of the ranges that vary, which are also the first columns.
         choices: The indices of the choices that vary.
     """
@@ -39,7 +39,6 @@ class Features:
             if isinstance(parameter, Choice) and parameter.size > 1
             for table in _tables(parameter)
         ]
-        self.owner = [*self.ranges, *(index for index, _ in self._tables)]
         widths = [1] * len(self.ranges) + [table.shape[1] for _, table in self._tables] + [2]
         self.group = np.repeat(np.arange(len(widths)), widths)
         self.groups = len(widths)

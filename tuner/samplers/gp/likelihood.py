@@ -1,7 +1,7 @@
 """Fits the kernel and the warp together, by the marginal likelihood of the losses.
 
-The gradient is in closed form: autograd through GPyTorch takes twenty times as long at these
-sizes. With K = s Matern(x / l) + a T T' + noise, where T holds x and its square,
+The gradient is in closed form: at these sizes autograd through GPyTorch would be nearly all
+overhead. With K = s Matern(x / l) + a T T' + noise, where T holds x and its square,
 
     cost = z' K^-1 z / 2 + log |K| / 2 - sum log(dz / dloss) - log prior,
     d cost = trace((K^-1 - alpha alpha') dK) / 2,   alpha = K^-1 z.
@@ -16,10 +16,11 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 
 from tuner.samplers.gp.features import Features
-from tuner.samplers.gp.knobs import K
 from tuner.samplers.gp.warp import Warp
 from tuner.space.parameters import Array
 
+OFFSET = 3
+"""Where the warp's log offset is in the vector: after three variances, before the lengthscales."""
 JITTER = 1e-11
 """The least noise, as a share of the prior variance, that keeps a Cholesky factor sound."""
 
@@ -37,15 +38,13 @@ class Hypers(NamedTuple):
     def of(vector: Array, features: Features) -> Hypers:
         """From the vector of logarithms that is optimised and journalled."""
         values = np.exp(vector)
-        return Hypers(values[0], values[1], values[2], vector[3], values[4:][features.group])
+        return Hypers(values[0], values[1], values[2], vector[OFFSET], values[4:][features.group])
 
 
 def trend_basis(points: Array, features: Features) -> Array:
     """(m, .) terms of a loss that is a sum over parameters, quadratic in each range."""
     squares = 3 * points[:, : len(features.ranges)] ** 2 - 0.25
-    return np.concatenate(
-        [points, K.get("sq", 1.0) * squares, np.full((len(points), 1), K.get("const", 0.5))], axis=1
-    )
+    return np.concatenate([points, squares, np.full((len(points), 1), 0.5)], axis=1)
 
 
 class Prior(NamedTuple):
@@ -59,17 +58,13 @@ class Prior(NamedTuple):
 
 def prior_for(features: Features, noisy: bool, bend: bool) -> Prior:
     """Lengthscales are expected to grow as the root of the dimension, as distances do."""
-    length = np.log(K.get("l0", 0.22)) + K.get("lp", 0.5) * np.log(max(features.groups - 1, 1))
-    rows = [
-        (K.get("s0", 0.0), K.get("ssd", 1.5), -7.0, 12.0),
-        (K.get("t0", -1.0), K.get("tsd", 2.0), -30.0, 8.0),
-        (-1.5, 1.5, -12.0, 2.0) if noisy else (K.get("n0", -9.0), K.get("nsd", 4.0), -25.0, 1.0),
-        (K.get("c0", 0.0), K.get("csd", 2.0), K.get("clo", -5.0), 14.0)
-        if bend
-        else (3.0, 2.0, 1.0, 14.0),
-        *[(length, K.get("lsd", 1.0), -6.0, 5.0)] * (features.groups - 1),
-        (1.5, 1.0, -2.0, 6.0),
-    ]
+    length = np.log(0.22) + np.log(max(features.groups - 1, 1)) / 2
+    signal, trend = (0.0, 1.5, -7.0, 12.0), (-3.0, 2.0, -30.0, 8.0)
+    noise = (-1.5, 1.5, -12.0, 2.0) if noisy else (-9.0, 4.0, -25.0, 1.0)
+    offset = (0.0, 2.0, -5.0, 14.0) if bend else (3.0, 2.0, 1.0, 14.0)
+    lengthscales = [(length, 1.0, -6.0, 5.0)] * (features.groups - 1)
+    source = (1.5, 1.0, -2.0, 6.0)  # Looks and warm starts are trusted until they mislead.
+    rows = [signal, trend, noise, offset, *lengthscales, source]
     return Prior(*np.array(rows).T)
 
 
@@ -86,8 +81,8 @@ class Evidence:
         # The lowest loss would reward an ever smaller offset, so it counts as the runner-up.
         self.floored = np.maximum(gaps, gaps[gaps > 0].min()) if gaps.any() else gaps
 
-    def fit(self, start: Array, steps: int) -> tuple[Array, float]:
-        """The best vector found from `start`, and its cost."""
+    def fit(self, start: Array, steps: int) -> Array:
+        """The best vector found from `start`."""
         low, high = self.prior.low, self.prior.high
         found = minimize(
             self,
@@ -95,9 +90,9 @@ class Evidence:
             jac=True,
             method="L-BFGS-B",
             bounds=list(zip(low, high, strict=True)),
-            options={"maxfun": steps, "maxiter": steps, "ftol": 1e-5, "gtol": K.get("gtol", 0.05)},
+            options={"maxfun": steps, "maxiter": steps, "ftol": 1e-5, "gtol": 0.05},
         )
-        return found.x, found.fun
+        return np.asarray(found.x)
 
     def __call__(self, vector: Array) -> tuple[float, Array]:
         hypers = Hypers.of(vector, self.features)
@@ -128,7 +123,7 @@ class Evidence:
         nudge = 1e-6  # The warp costs O(n), so a difference quotient serves for its offset.
         values_on, stretch_on, known_on = self._warped(hypers.log_offset + nudge)
         change = alpha @ (values_on - values) + spare @ (known_on - known) / 2
-        gradient[3] = (change - stretch_on + stretch) / nudge
+        gradient[OFFSET] = (change - stretch_on + stretch) / nudge
         pull = weight * falloff
         by_column = pull.sum(axis=1) @ scaled**2 - np.einsum("ij,ij->j", scaled, pull @ scaled)
         gradient[4:] = np.bincount(self.features.group, by_column) / 3

@@ -9,8 +9,7 @@ import numpy as np
 
 from tuner.samplers.gp.features import Features
 from tuner.samplers.gp.history import FULL, LOOK, PRIOR, History
-from tuner.samplers.gp.knobs import K
-from tuner.samplers.gp.likelihood import Evidence, Hypers, Prior, prior_for
+from tuner.samplers.gp.likelihood import OFFSET, Evidence, Hypers, Prior, prior_for
 from tuner.samplers.gp.surrogate import Surrogate
 from tuner.samplers.gp.warp import Gaps, Warp
 from tuner.space.parameters import Array
@@ -19,6 +18,8 @@ from tuner.trial import Trial
 MAX_POINTS = 200
 """The most observations that one model sees, which is why the time per suggestion levels off."""
 
+_FIRST_STEPS, _LATER_STEPS = 40, 12
+_LONGEST_WAIT = 40
 _LOOK_BACK = 400
 
 
@@ -37,20 +38,18 @@ class Fits:
         self, name: str, prior: Prior, log_unit: float, evidence: Callable[[], Evidence]
     ) -> Array:
         """The logarithms of the named model's hyperparameters, refitted if that is due."""
-        start = prior.mean
         stored = self._stored(name)
         # The warp's offset is stored as a loss, since the unit of the gaps moves with each trial.
-        shift = np.where(np.arange(len(start)) == 3, log_unit, 0.0)
-        if stored is None or len(stored["logs"]) != len(start):
-            logs, _ = evidence().fit(start, 40)
-        elif self._observed < stored["at"] + min(stored["at"] * K.get("grow", 0.1), 40):
-            return (np.array(stored["logs"]) - shift).clip(prior.low, prior.high)
+        shift = np.where(np.arange(len(prior.mean)) == OFFSET, log_unit, 0.0)
+        if stored is None or len(stored["logs"]) != len(shift):
+            logs = evidence().fit(prior.mean, _FIRST_STEPS)
+        elif self._observed < stored["at"] + min(stored["at"] / 10, _LONGEST_WAIT):
+            return np.asarray((stored["logs"] - shift).clip(prior.low, prior.high))
         else:
-            # Starting short of the old fit lets the new one leave a local optimum.
-            old = np.array(stored["logs"]) - shift
-            logs, _ = evidence().fit(old + K.get("back", 0.1) * (start - old), K.get("steps", 12))
+            # Starting a little towards the prior lets the new fit leave a local optimum.
+            logs = evidence().fit(0.9 * (stored["logs"] - shift) + 0.1 * prior.mean, _LATER_STEPS)
         self.fresh[name] = {"at": self._observed, "logs": (logs + shift).round(3).tolist()}
-        return np.asarray(np.array(self.fresh[name]["logs"]) - shift)
+        return np.asarray((self.fresh[name]["logs"] - shift).clip(prior.low, prior.high))
 
     def _stored(self, name: str) -> Any:
         for trial in reversed(self._trials[-_LOOK_BACK:]):
@@ -125,7 +124,7 @@ def located(features: Features, history: History) -> Array:
 
 
 def thinned(history: History, leaders: np.ndarray) -> History:
-    """At most MAX_POINTS observations: `leaders` (rows), the latest, and all ranks evenly."""
+    """At most MAX_POINTS observations: `leaders` (rows), the latest, and some of every rank."""
     count = len(history.trials)
     if count <= MAX_POINTS:
         return history
@@ -133,6 +132,6 @@ def thinned(history: History, leaders: np.ndarray) -> History:
     kept = np.union1d(leaders[: MAX_POINTS // 4], latest)
     ranking = history.ranking()
     rest = ranking[~np.isin(ranking, kept)]
-    # Squaring favours the poor ranks, which tell where not to go again.
+    # The power favours the poor ranks, which tell where not to go again.
     spread = 1 - np.linspace(0, 1, MAX_POINTS - len(kept)) ** 1.5
     return history.take(np.union1d(kept, rest[(spread * (len(rest) - 1)).astype(int)]))

@@ -8,13 +8,17 @@ from tuner.samplers.base import Proposal
 from tuner.samplers.draws import Tried, sobol
 from tuner.samplers.goal import Goal
 from tuner.samplers.gp.features import features_of
-from tuner.samplers.gp.knobs import K
 from tuner.space import Choice, Space
 from tuner.trial import Params, Trial
 
 GLOBAL, LOCAL = "gp", "gp local"
 """The origins of trials that the model proposed."""
 
+GLOBAL_EVERY = 3
+"""One trial in so many follows the model anywhere in the space."""
+
+_ENOUGH = 3
+"""The trials that a first model needs. Those of options are alike, so count for a half."""
 _WARM_STARTS = 3
 _MAX_OPTION_TRIALS = 16
 
@@ -36,17 +40,17 @@ def _in_order(
     if defaults := space.defaults():
         yield Proposal(defaults, "default")
     for trial in earlier[:_WARM_STARTS]:
-        if not (abs(space.encode(trial.params) - 0.5) > 0.5)[features_of(space).ranges].any():
+        beyond = abs(space.encode(trial.params)[features_of(space).ranges] - 0.5) > 0.5
+        if not beyond.any():
             yield Proposal(dict(trial.params), "warm start")
-    enough = min(K.get("init", 4) + len(space.names) // K.get("initd", 100), 10)
-    if not defaults and len(trials) + len(earlier) < enough:
+    if not defaults and len(trials) + len(earlier) < _ENOUGH:
         yield Proposal(space.complete({}), "centre")
     looked = sum(trial.origin == "option" for trial in trials)
     if looked < _MAX_OPTION_TRIALS:
         yield from (
             Proposal(params, "option") for params in _untried_options(space, goal, trials, earlier)
         )
-    if len(trials) - K.get("optc", 0.5) * looked + len(earlier) < enough:
+    if len(trials) - looked / 2 + len(earlier) < _ENOUGH:
         yield space_filling(space, trials, seed)
 
 
@@ -78,8 +82,7 @@ def _untried_options(
     # The widest choice goes last, so that a cap on these trials cuts only it short.
     for name in sorted(untried, key=lambda name: choices[name].size):
         for option in untried[name]:
-            extra = {n: u[0] for n, u in untried.items() if u} if K.get("together", 0) else {}
-            params = space.complete({**kept, **extra, **_way_to(space, name), name: option})
+            params = space.complete({**kept, **_way_to(space, name), name: option})
             if name in params:
                 yield params
 

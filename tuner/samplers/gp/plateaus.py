@@ -28,18 +28,21 @@ def on_plateau(space: Space, history: History) -> bool:
         return False
     losses = np.where(history.feasible, history.outcomes[:, 0] / 2, np.inf)
     gaps = losses - losses.min()
-    rounding = _TIE * min(abs(losses.min()), np.median(gaps[gaps > 0]) if gaps.any() else 0)
+    typical = np.quantile(gaps[gaps > 0], 0.5, method="lower") if gaps.any() else 0
+    rounding = _TIE * min(abs(losses.min()), typical)
     features = features_of(space)
     tied = features(history.codes[gaps <= rounding])[:, : len(features.ranges)]
     return bool(np.ptp(tied, axis=0).max(initial=0) > _WIDE)
 
 
 def far_from(space: Space, history: History, rng: np.random.Generator) -> Iterator[Params]:
-    """Random settings, those farthest from every trial first."""
+    """Random settings, those farthest from every trial first; nearness to a failure counts more."""
     from scipy.spatial.distance import cdist
 
     features = features_of(space)
-    known = np.vstack([part[-_RECENT:] for part in (history.codes, history.failed, history.pending)])
+    parts = [part[-_RECENT:] for part in (history.failed, history.codes, history.pending)]
     drawn = space.draw(rng.random((_CANDIDATES, len(space.names))))
-    room = cdist(features(drawn), features(known)).min(axis=1)
+    away = cdist(features(drawn), features(np.vstack(parts)))
+    away[:, : len(parts[0])] /= 3
+    room = away.min(axis=1)
     return map(space.decode, drawn[np.argsort(-room, kind="stable")])

@@ -12,8 +12,7 @@ from tuner.samplers.base import Proposal, Sampler
 from tuner.samplers.draws import Tried, generator
 from tuner.samplers.goal import Goal
 from tuner.samplers.gp.history import read
-from tuner.samplers.gp.opening import opening, space_filling
-from tuner.samplers.gp.knobs import K
+from tuner.samplers.gp.opening import GLOBAL_EVERY, opening, space_filling
 from tuner.samplers.gp.plateaus import far_from, on_plateau
 from tuner.samplers.noise import PROBE, is_noisy
 from tuner.space import Space
@@ -93,7 +92,8 @@ class GPSampler(Sampler):
         tried = Tried(space, [trial for trial in trials if looking or trial.share == 1])
         # A probe that found no noise is a twin, which would only hide the roughness of the loss.
         history = read(space, goal, [t for t in trials if noisy or t.origin != PROBE], prior)
-        if not noisy and len(trials) % K.get("plat", 3) and on_plateau(space, history):
+        lost = history.flat and len(history.failed) and len(history.trials)
+        if not noisy and (lost or (len(trials) % GLOBAL_EVERY and on_plateau(space, history))):
             params = tried.fresh(far_from(space, history, rng), rng)
             return None if params is None else Proposal(params, "explore")
         if not history.flat and space.size != 1:

@@ -9,12 +9,13 @@ from __future__ import annotations
 import numpy as np
 
 from tuner.samplers.gp.features import Features
-from tuner.samplers.gp.knobs import K
 from tuner.samplers.gp.surrogate import Score
 from tuner.space import Space
 from tuner.space.parameters import Array
 
 _STRIDES = np.array([0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5, 5.0])
+_NEAR, _FAR = 256, 192
+"""How many candidates are drawn around good trials, and how many anywhere."""
 _MAX_PROBED = 32
 
 
@@ -49,14 +50,12 @@ class Search:
             reach = np.maximum(reach, 1.01 * self._cell)
             self._low[ranges] = np.maximum(best - reach, 0)[ranges]
             self._high[ranges] = np.minimum(best + reach, 1)[ranges]
-        near = self._near(K.get("near", 256))
-        far = self._low + (self._high - self._low) * self._rng.random(
-            (K.get("far", 192), len(self._cell))
-        )
-        points, scores = self._try(np.vstack([near, far]))
-        starts = [scores[: len(near)].argmax(), len(near) + scores[len(near) :].argmax()]
-        starts.append(np.argsort(-scores[: len(near)])[8])
-        self._climb(points[starts], scores[starts])
+        far = self._rng.uniform(self._low, self._high, (_FAR, len(self._cell)))
+        points, scores = self._try(np.vstack([self._near(_NEAR), far]))
+        near_first = np.argsort(-scores[:_NEAR], kind="stable")
+        starts = [near_first[0], near_first[8], _NEAR + scores[_NEAR:].argmax()]
+        if len(self._ranges):
+            self._climb(points[starts], scores[starts])
         codes, scores = (np.concatenate(part) for part in zip(*self._seen, strict=True))
         order = np.argsort(-scores, kind="stable")
         return codes[order], scores[order]
@@ -74,7 +73,7 @@ class Search:
         rng, leaders, width = self._rng, self._leaders, len(self._cell)
         good = min(len(leaders), max(5, len(leaders) // 4))
         origins = leaders[(good * rng.random(count) ** 4).astype(int)]
-        size = np.exp(rng.uniform(np.log(K.get("small", 2e-3)), np.log(0.4), (count, 1)))
+        size = np.exp(rng.uniform(np.log(2e-3), np.log(0.4), (count, 1)))
         steps = np.maximum(size * (self._high - self._low), self._cell / 2)
         steps = steps * rng.standard_normal((count, width))
         steps *= rng.random((count, width)) < rng.uniform(1 / width, 1.5, (count, 1))
@@ -90,38 +89,27 @@ class Search:
 
     def _climb(self, points: Array, scores: Array) -> None:
         """From (s, d) starts, probe each axis, then stride towards the top of the parabolas."""
-        if not len(self._ranges):
-            return
-        starts = np.arange(len(points))
-        probe = np.abs(points[:, None] - self._leaders)[..., self._ranges].max(axis=2).min(axis=1)
-        probe = (probe / 4).clip(1e-5, 0.05)
-        previous = np.broadcast_to(self._leaders[0], points.shape)
-        for _ in range(K.get("climb", 1)):
-            move, probed, probed_scores = self._ascent(points, scores, probe)
-            drift = np.zeros_like(points)
-            drift[:, self._ranges] = (points - previous)[:, self._ranges]
-            ways = np.stack([move, move + drift / 2, move / 2 + drift], axis=1)
-            strides = (ways[:, :, None] * _STRIDES[:, None]).reshape(len(points), -1, len(move.T))
-            reached, reached_scores = self._try(points[:, None] + strides)
-            options = np.concatenate([points[:, None], probed, reached], axis=1)
-            worth = np.concatenate([scores[:, None], probed_scores, reached_scores], axis=1)
-            previous, best = points, worth.argmax(axis=1)
-            points, scores = options[starts, best], worth[starts, best]
-            probe = probe / 2
+        apart = np.abs(points[:, None] - self._leaders)[..., self._ranges].max(axis=2).min(axis=1)
+        move = self._ascent(points, scores, probe=(apart / 4).clip(1e-5, 0.05))
+        # The way from the best trial to a start tends to run along a valley.
+        drift = np.zeros_like(points)
+        drift[:, self._ranges] = (points - self._leaders[0])[:, self._ranges]
+        ways = np.stack([move, move + drift / 2, move / 2 + drift], axis=1)
+        self._try(points[:, None, None] + ways[:, :, None] * _STRIDES[:, None])
 
-    def _ascent(self, points: Array, scores: Array, probe: Array) -> tuple[Array, Array, Array]:
-        """A Newton step on each axis, with the points probed for it and their scores."""
+    def _ascent(self, points: Array, scores: Array, probe: Array) -> Array:
+        """A Newton step on each axis, from the scores at a distance `probe` (s,) either way."""
         axes = self._ranges
         if len(axes) > _MAX_PROBED:
             axes = self._rng.choice(axes, _MAX_PROBED, replace=False)
         step = np.maximum(probe[:, None], self._cell[axes])  # (s, a)
         offsets = np.zeros((len(points), len(axes), len(self._cell)))
         offsets[:, np.arange(len(axes)), axes] = step
-        probed, worth = self._try(points[:, None] + np.concatenate([offsets, -offsets], axis=1))
+        _, worth = self._try(points[:, None] + np.concatenate([offsets, -offsets], axis=1))
         up, down = np.split((worth - scores[:, None]).clip(-1e12, 1e12), 2, axis=1)
         slope, bend = (up - down) / 2, -(up + down)
         # Where the parabola is flat or opens upwards, go at most four probes.
         least = np.abs(slope).max(axis=1, keepdims=True) / 16 + 1e-300
         move = np.zeros_like(points)
         move[:, axes] = step * slope / np.maximum(np.maximum(bend, np.abs(slope) / 4), least)
-        return move, probed, worth
+        return move

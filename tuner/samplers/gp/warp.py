@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tuner.samplers.gp.knobs import K
 from tuner.space.parameters import Array
 
 _CLIFF = np.log(100.0)
 _STEP = np.log(5.0)
+_SPIKE = 1e4
+_PESSIMISM = 0.7
+"""How far from the mean towards the worst loss the model's expectation is, far from all data."""
 _LARGEST_LOG = 709.78
 
 
@@ -16,27 +18,34 @@ class Gaps:
     """Losses as gaps above the lowest, in units of the typical gap, with cliffs cut down.
 
     A cliff is a hundredfold jump from one gap to the next, as made by a penalty of 1e12. It
-    would flatten everything below it, so it becomes a fivefold one.
+    would flatten everything below it, so it becomes a fivefold one. Negative losses that span
+    orders of magnitude would all have one gap, to within rounding, so their logarithms are used.
     """
 
     def __init__(self, losses: Array) -> None:
-        # Halving keeps the difference of any two floats finite.
-        self._lowest = losses.min() / 2
-        above = losses / 2 - self._lowest
+        poor = np.quantile(losses, 0.75, method="higher")
+        self._logged = losses.max() < 0 and losses.min() / _SPIKE < poor
+        self._lowest = self._halves(losses).min()
+        above = self._halves(losses) - self._lowest
         self._given = np.log(np.unique(above[above > 0])) if above.any() else np.zeros(1)
         jumps = np.diff(self._given, prepend=self._given[0])
         cliffs = (jumps > _CLIFF) & (np.arange(len(jumps)) > 1)
         kept = np.cumsum(np.where(cliffs, _STEP, jumps))
-        typical = int(len(kept) * K.get("q", 0.5))
+        typical = len(kept) // 2
         self._kept, self.log_unit = kept - kept[typical], float(self._given[typical])
 
     def of(self, losses: Array) -> Array:
-        above = losses / 2 - self._lowest
+        above = self._halves(losses) - self._lowest
         return _resize(above, self._given, self._kept).clip(-1e200, 1e200)
 
     def losses(self, gaps: Array) -> Array:
         with np.errstate(over="ignore"):
-            return 2 * (self._lowest + _resize(gaps, self._kept, self._given))
+            halves = self._lowest + _resize(gaps, self._kept, self._given)
+            return -np.exp(-2 * halves) if self._logged else 2 * halves
+
+    def _halves(self, losses: Array) -> Array:
+        """Halving keeps the difference of any two floats finite."""
+        return (-np.log(np.maximum(-losses, 1e-320)) if self._logged else losses) / 2
 
 
 def _resize(values: Array, old: Array, new: Array) -> Array:
@@ -51,7 +60,7 @@ class Warp:
     """z = (log(1 + gap / offset) - shift) / scale, for (n,) gaps of at least zero.
 
     A small offset spreads out the best losses; a large one leaves them in proportion. The values
-    have unit variance, and zero is pessimistic: it is what the model expects far from all data.
+    have unit variance, and zero is what the model expects far from all data.
     """
 
     def __init__(self, gaps: Array, log_offset: float) -> None:
@@ -61,7 +70,7 @@ class Warp:
         mean = logs.sum() / len(logs)
         centred = logs - mean
         self._scale = np.sqrt(centred @ centred / len(logs)) or 1.0
-        self._shift = mean + K.get("pess", 0.7) * (logs.max() - mean)
+        self._shift = mean + _PESSIMISM * (logs.max() - mean)
         self.values: Array = (logs - self._shift) / self._scale
 
     def of(self, gaps: Array) -> Array:
