@@ -92,6 +92,11 @@ class Task(ABC):
     def judge(self, study: Study) -> tuple[Findings, list[Path]]:
         """The verdict on a study that has a best trial, and the files written to its folder."""
 
+    @property
+    def objectives(self) -> list[str] | dict[str, str] | None:
+        """The metrics to trade, if several. The winner is the trial that is best on the first."""
+        return self.file.head.objectives
+
     def check_tunable(self) -> None:  # noqa: B027 (most tasks have nothing to check)
         """Refuse data that can be simulated, but is too short to tune on and judge."""
 

@@ -66,6 +66,7 @@ class OcoTask(Task):
         parts: `[algorithm]` and `[predictor]`. A subclass sets these.
         data: The data set's "name", "hash" and "rows"; empty for generated data.
         loss_label: What a held-out loss measures, and so a trial's value but for `goal_label`.
+        proportional: Whether a share of a loss means something, as it does not of a regret.
         default_label: What the verdict calls the untuned setting.
         metrics: The names of what a trial measures beside its value, if they are known.
         units: What held-out losses are of. Rounds are correlated; scenarios are independent.
@@ -75,6 +76,7 @@ class OcoTask(Task):
     data: dict[str, Any]
     loss_label = "cost per round"
     goal_label = ""
+    proportional = True
     default_label = "default"
     units: Literal["rounds", "scenarios"] = "rounds"
     metrics: Sequence[str] = ()

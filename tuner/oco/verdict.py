@@ -26,7 +26,7 @@ def judge(task: OcoTask, study: Study) -> tuple[Findings, list[Path]]:
     rows = [_row(task, key, *contenders[key], outcomes[key], winner) for key in contenders]
     hindsight = [_row(task, k, label, {}, o, winner) for k, (label, o) in task.references().items()]
     findings = Findings(
-        headline=_headline(rows[0], rows[1], task.loss_label),
+        headline=_headline(rows[0], rows[1], task),
         setting=tuned,
         judged_on=task.judged_on,
         loss_label=task.loss_label,
@@ -103,7 +103,7 @@ def _row(
     )
 
 
-def _headline(tuned: Row, default: Row, measure: str) -> str:
+def _headline(tuned: Row, default: Row, task: OcoTask) -> str:
     usual = f"the {default.label.removeprefix('the ')}"
     if tuned.error:
         return f"Do not use the tuned setting: on held-out data {tuned.error}"
@@ -116,15 +116,16 @@ def _headline(tuned: Row, default: Row, measure: str) -> str:
         "tied": f"Tuning did not help measurably: the winner ties with {usual}.",
         "behind": f"Tuning did not help: the winner does worse than {usual}.",
     }[standing(default.saving, default.loss)]
-    size, interval = _change(default.saving, default.loss)
+    size, interval = _change(default.saving, default.loss if task.proportional else 0.0)
+    measure = task.loss_label
     return f"{opening} On held-out data its {measure} is {size} that of {usual}{interval}."
 
 
 def _change(saving: Interval, loss: float) -> tuple[str, str]:
-    """A saving and its interval in words, as shares of `loss` where those mean something."""
+    """A saving and its interval in words, as shares of `loss` unless that is zero."""
     sign, way = (1, "below") if saving.mean >= 0 else (-1, "above")
     size, *ends = (sign * value for value in (saving.mean, saving.low, saving.high))
-    relative = saving.mean <= loss and loss > 0
+    relative = loss > 0
     digits = 1 if size >= 0.01 * loss else 2
     shown = [f"{v / loss:.{digits}%}" if relative else number(v) for v in (size, *sorted(ends))]
     exact = saving.low == saving.high

@@ -44,7 +44,7 @@ def run(
         seed=head.seed,
         direction=head.direction,
         sampler=head.sampler,
-        objectives=head.objectives,
+        objectives=task.objectives,
         limits=head.limits,
         noisy=task.noisy if head.noisy is None else head.noisy,
         warm_start=head.warm_start,

@@ -61,6 +61,7 @@ class ConstrainedTask(OcoTask):
 
     loss_label = "charged regret per round"
     default_label = "theory's setting"
+    proportional = False
     metrics = METRICS
 
     def __init__(self, file: StudyFile, problem: ConstrainedProblem) -> None:
@@ -126,6 +127,13 @@ class ConstrainedTask(OcoTask):
     def starts(self) -> list[Params]:  # type: ignore[override]
         # Another predictor is no other setting for an algorithm that reads no hints.
         return [start for start in super().starts if start != self.defaults]
+
+    @property
+    def objectives(self) -> list[str] | dict[str, str] | None:
+        """A violation goes first, since the least regret on a front is its worst cheat."""
+        given = self.file.head.objectives
+        names = sorted(given or (), key=lambda name: "violation" not in name)
+        return {name: given[name] for name in names} if isinstance(given, dict) else names or None
 
     def check_tunable(self) -> None:
         with blaming(self.file.where("problem")):
@@ -207,12 +215,10 @@ class ConstrainedTask(OcoTask):
         times = None if self.source.trace is None else self.source.trace.times
         return Simulation(metrics | hindsight, decisions[0].numpy(force=True), times, notes)
 
-    def controller(self, params: Mapping[str, Any]) -> Controller | None:
+    def controller(self, params: Mapping[str, Any]) -> Controller:
         from oco_core.controller import Controller
 
         algorithm, predictor = self._build(params)
-        if predictor.outside == "future":
-            return None
         signal, hints, trace = (
             self.source.whole.signal[0],
             self.source.whole.hints,
