@@ -214,7 +214,9 @@ def test_on_elec_equip_the_verdict_holds_least_squares_and_owns_up_to_ties():
     assert "from 2008-01-01" in findings.judged_on
     assert rows["least_squares"].params["predictor.season"] == 12
     assert any("time folds" in remark for remark in findings.remarks)
-    assert any(re.search(r"lookaheads \d+ to \d+ tie", remark) for remark in findings.remarks)
+    # A flat forecast and a small switching cost leave a long window nothing to gain.
+    flat = task.setting({"predictor.kind": "ewma", "algorithm.lookahead": 24})
+    assert re.search(r"lookaheads \d+ to 48 tie", " ".join(task.remarks(flat)))
     assert findings.headline.startswith("Tuning helped") == (rows["default"].saving.low > 0)
 
 

@@ -99,9 +99,7 @@ class Loop:
         while (room := width - len(self._flying)) > 0 and (batch := self._next(room)):
             for at in range(0, len(batch), self._lanes):
                 trials = batch[at : at + self._lanes]
-                deaths = max(self._desk.history.deaths[trial.number] for trial in trials)
-                future = runner.submit(self._job(trials), deaths >= DEATHS_BEFORE_ISOLATION)
-                self._flying[future] = trials
+                self._start(runner, trials)
         if not self._flying and self._hopeless():
             raise StudyError(
                 f"The first {len(self._failures)} trials all failed, so the study has stopped. "
@@ -134,15 +132,22 @@ class Loop:
         self._stop = None if batch else "exhausted"
         return batch
 
-    def _job(self, trials: list[Trial]) -> Job:
+    def _start(self, runner: Runner, trials: list[Trial]) -> None:
         desk = self._desk
-        return Job(
-            [desk.plan.space.argument(trial.params) for trial in trials],
+        try:
+            arguments = [desk.plan.space.argument(trial.params) for trial in trials]
+        except Exception as error:  # A hyperopt space may hold any expression.
+            self._record(trials, [Outcome.failure(error) for _ in trials])
+            return
+        job = Job(
+            arguments,
             desk.wanted,
             trials[0].share,
             Bars.of(self._trials, desk.goal.sign) if self._options.prune else Bars(),
             desk.run_address(trials[0]),
         )
+        deaths = max(desk.history.deaths[trial.number] for trial in trials)
+        self._flying[runner.submit(job, deaths >= DEATHS_BEFORE_ISOLATION)] = trials
 
     def _collect(self) -> None:
         for future in [future for future in self._flying if future.done()]:
