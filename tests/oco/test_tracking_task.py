@@ -1,4 +1,3 @@
-import re
 from itertools import product
 from pathlib import Path
 
@@ -203,7 +202,7 @@ def test_the_shipped_study_shows_that_tuning_on_cost_beats_tuning_on_forecast_er
     assert task.saving(*outcomes).low > 0.1 * outcomes[0].loss
 
 
-def test_on_elec_equip_the_verdict_holds_least_squares_and_owns_up_to_ties():
+def test_on_elec_equip_the_verdict_holds_least_squares_and_time_folds():
     from statsmodels.datasets import elec_equip
 
     y = elec_equip.load_pandas().data.iloc[:, 0]
@@ -214,9 +213,6 @@ def test_on_elec_equip_the_verdict_holds_least_squares_and_owns_up_to_ties():
     assert "from 2008-01-01" in findings.judged_on
     assert rows["least_squares"].params["predictor.season"] == 12
     assert any("time folds" in remark for remark in findings.remarks)
-    # A flat forecast and a small switching cost leave a long window nothing to gain.
-    flat = task.setting({"predictor.kind": "ewma", "algorithm.lookahead": 24})
-    assert re.search(r"lookaheads \d+ to 48 tie", " ".join(task.remarks(flat)))
     assert findings.headline.startswith("Tuning helped") == (rows["default"].saving.low > 0)
 
 
@@ -267,3 +263,13 @@ def test_a_saved_controller_keeps_every_forecast_issued_so_far():
     controller = task.controller({})
     decisions = [controller.decision, *(controller.step(100.0) for _ in range(6))]
     assert decisions == pytest.approx(frame["forecast"][controller.rounds - 6 :][:7].tolist())
+
+
+def test_the_verdict_names_the_lookaheads_that_tie():
+    def ties(switching_cost):
+        task = tracking(daily_load(), switching_cost=switching_cost, predictor={"kind": "perfect"})
+        remarks = task.remarks(task.setting({"algorithm.lookahead": 24}))
+        return next(remark for remark in remarks if "tie" in remark)
+
+    assert "lookaheads 1 to 48 tie" in ties(0.0)  # Free moves leave nothing to plan for.
+    assert "lookaheads 1 to" not in ties(30.0)
