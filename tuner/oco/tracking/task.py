@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 LEARNED = ("holt-winters", "ridge", "ewma", "kalman", "spline")
 METRICS = ("cost", "hitting_cost", "switching_cost", "regret", "competitive_ratio")
 FOLD_FLOOR = 0.01
+ROUNDING = 1e-13
 NOISE_UNUSED = (
     "[noise] only makes forecasts of the trace, and this predictor makes its own. To add the "
     'noise to the trace itself, set trace_is = "base" there.'
@@ -87,6 +88,9 @@ class TrackingTask(SmoothedTask):
     def judged(self, costs: Costs) -> HeldOut:
         """The held-out costs, by round for a trace and by scenario otherwise."""
         losses = costs.rounds.mean(0 if self.units == "rounds" else 1)
+        # Where every contender is perfect, rounding alone must not put one ahead.
+        blur = ROUNDING * self.signals.held_out.signal.nan_to_num().abs().max()
+        losses = losses.where(losses > blur * (blur + self.problem.up), 0.0)
         return HeldOut(losses.numpy(force=True), self.signals.held_out.metrics(costs))
 
     @property
