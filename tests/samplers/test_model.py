@@ -7,9 +7,11 @@ import torch
 from botorch.acquisition.analytic import LogExpectedImprovement
 from botorch.acquisition.multi_objective.analytic import ExpectedHypervolumeImprovement
 from botorch.models import ModelListGP, SingleTaskGP
+from botorch.utils.constants import get_constants
 from botorch.utils.multi_objective.box_decompositions import NondominatedPartitioning
 from scipy.optimize import approx_fprime
 
+from tests.samplers.searching import bowl, search
 from tuner.samplers.gp import acquisition
 from tuner.samplers.gp.features import Features
 from tuner.samplers.gp.likelihood import Evidence, Hypers, prior_for, trend_basis
@@ -100,6 +102,16 @@ def test_the_gradient_equals_finite_differences(seed):
     evidence = Evidence(FEATURES, points, gaps, gaps / 5, PRIOR)
     expected = approx_fprime(vector, lambda at: evidence(at)[0], 1e-6)
     np.testing.assert_allclose(evidence(vector)[1], expected, atol=1e-3)
+
+
+def test_botorch_can_still_differentiate_after_a_search():
+    get_constants.cache_clear()
+    search({"x": Real(0, 1)}, bowl, 5)
+    points, values, vector = case(0)
+    model = single_task_gp(Hypers.of(vector, FEATURES), points, values)
+    fresh = lifted(case(1, 1)[0])[:, None].requires_grad_()
+    LogExpectedImprovement(model, 0.0)(fresh).backward()
+    assert fresh.grad.any()
 
 
 class Fixed:

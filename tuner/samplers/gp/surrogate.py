@@ -155,7 +155,8 @@ _pools = cache(ThreadpoolController)
 def one_thread() -> Iterator[None]:
     """Small matrices are fastest on one thread, and sum in the same order on every machine."""
     threads = torch.get_num_threads()
-    with _pools().limit(limits=1, user_api="blas"), torch.inference_mode():
+    # Not inference mode: BoTorch caches constants, and those made in it break its other users.
+    with _pools().limit(limits=1, user_api="blas"), torch.no_grad():
         torch.set_num_threads(1)
         try:
             yield
