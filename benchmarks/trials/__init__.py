@@ -12,8 +12,9 @@ lowest draw. We start at the centre of a space, which on bowls beats a random st
 files tell our sampler that there is no noise; the peers are told nothing.
 
 Intervals are 95%, by resampling seeds. Tasks "set aside" played no part in tuning the sampler.
-Every searcher has ten seeds, except BoTorch's default loop, which has three. Curves are kept in
-`benchmarks/trials/.curves`; without them this suite takes about an hour.
+Every searcher has ten seeds, except BoTorch's default loop: at up to two minutes a run, it has one
+on the OCO tasks and three on the others. Curves are kept in `benchmarks/trials/.curves`; without
+them this suite takes over an hour.
 """
 
 from collections.abc import Iterable

@@ -59,7 +59,8 @@ def hyperopt_search(space: Space, loss: Loss, trials: int, seed: int, first: Par
 
 
 def random_search(space: Space, loss: Loss, trials: int, seed: int, first: Params) -> None:
-    drawn = space.draw(np.random.default_rng(seed).random((trials, len(space.names))))
+    # A stream of its own: the seed's first draws are what place the optimum.
+    drawn = space.draw(np.random.default_rng([seed, 2]).random((trials, len(space.names))))
     for number, codes in enumerate(drawn):
         loss(first if first and not number else space.decode(codes))
 
