@@ -4,12 +4,16 @@ Our 256 lanes are 32 settings from a Sobol sequence over the whole search range,
 the online linear programme. CVXPY is compiled once, and timed inside the same algorithm at the
 theory's setting with Clarabel and with warm-started OSQP; the faster counts. Memory is how far
 the peak rises when 256 lanes run 20,000 rounds after 2,000; their decisions would take 78 MB.
+
+The other algorithms on a box run 256 lanes at the theory's setting, beside one inner step of
+Algorithm 1 in CVXPY with OSQP. Several of them need no such step, and only clip to the box.
 """
 
 import multiprocessing
 import time
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +22,7 @@ import torch
 import tuner
 from benchmarks._memory import peak_memory
 from benchmarks.harness import Figure, best_time
-from oco_core.constrained import simulate
+from oco_core.constrained import ALGORITHMS, simulate
 from oco_core.hyper import stack
 from tuner.oco.constrained.task import ConstrainedTask
 
@@ -37,10 +41,27 @@ def run() -> Iterable[Figure]:
             name = f"{kind}, {variables} variables and {budgets} constraints"
             ours = _our_round(task, rounds)
             yield Figure.speed_up(name, ours, f"CVXPY with {solver}", peers[solver], target)
+    yield from _other_algorithms()
     if Path("/proc/self/status").exists():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             growth = fresh.submit(_memory_growth).result()
         yield Figure("added memory for ten times the rounds", growth, "MB", target=8, at_most=True)
+
+
+def _other_algorithms() -> Iterable[Figure]:
+    kinds = [
+        k
+        for k in ALGORITHMS
+        if k not in ("clipped-queue", "predictive-queue", "optimistic-entropic")
+    ]
+    for variables, budgets, rounds, _ in SIZES:
+        size = {"variables": variables, "budgets": budgets}
+        peer = _cvxpy_round(_task("clipped-queue", rounds, **size), "OSQP")
+        for kind in kinds:
+            task = _task(kind, rounds, **size)
+            ours = best_time(partial(task.measure, [task.defaults] * SETTINGS), 1)
+            name = f"{kind}, {variables} variables and {budgets} constraints"
+            yield Figure.speed_up(name, ours / (rounds * SETTINGS * SCENARIOS), "CVXPY", peer)
 
 
 def _task(kind: str, rounds: int = 5_000, **keys: int) -> ConstrainedTask:

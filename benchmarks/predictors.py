@@ -57,7 +57,8 @@ def measure(name: str, predictor: Predictor, signal: Tensor, peer: float) -> Fig
         f"error {error(predictor, signal, outside) / naive:.2f}; "
         f"a live round {duration(live_round(predictor, signal, outside))}"
     )
-    return Figure(f"A trial with {name}", peer / ours, target=50, detail=detail)
+    target = 200 if predictor.kind == "holt-winters" else 50
+    return Figure(f"A trial with {name}", peer / ours, target=target, detail=detail)
 
 
 def run() -> Iterable[Figure]:

@@ -1,8 +1,8 @@
 """Smoothed control against parametrised CVXPY with Clarabel, on one thread.
 
 The peers are timed on a sample of consecutive windows, already compiled and on data scaled for
-them, and that time is multiplied by the number of windows. A trial is forecasts, decisions and
-cost over the whole taxi trace, or over generated demand where that file is absent.
+them, and that time is multiplied by the number of windows. The first rows are on the taxi trace,
+or on generated demand where that file is absent.
 
 Each form is run on a small input (300 rounds, lookahead 4) and a large one (5,000 rounds,
 lookahead 48; for a coupled K, 600 rounds and 12), and the figure is the large one's. The peer
@@ -25,7 +25,7 @@ from benchmarks._memory import peak_memory
 from benchmarks._windows import window_time, with_cvxpy, with_osqp
 from benchmarks.harness import SHARED_DATA, Figure, best_time, duration, rounded
 from oco_core.hyper import build, hypers
-from oco_core.predictors import PREDICTORS, History, future
+from oco_core.predictors import PREDICTORS, future
 from oco_core.smoothed import AFHC, ALGORITHMS, MPC, Tracking, offline_optimum, simulate
 
 LOOKAHEAD, TAXI_COST, TAXI_UNIT = 24, 2000.0, 1000.0
@@ -73,13 +73,6 @@ def main_job() -> Iterable[Figure]:
     name = f"AFHC rollout, lookahead {LOOKAHEAD}, {rounds:,} rounds"
     yield Figure.speed_up(name, ours, "CVXPY", cvxpy * rounds, 500)
     yield Figure.speed_up("The same, against OSQP", ours, "OSQP", osqp * rounds, 30)
-
-    history = History(signal, future(signal))
-    for kind, cls in PREDICTORS.items():
-        rollout = partial(simulate, problem, algorithm, build(cls, history), signal, start)
-        ours = best_time(lambda go=rollout: problem.cost(go(history.outside)[0], signal, start))
-        target = 200 if kind == "holt-winters" else 50
-        yield Figure.speed_up(f"AFHC trial with `{kind}`", ours, "CVXPY", cvxpy * rounds, target)
 
     live, forecasts = MPC(lookahead=LOOKAHEAD), future(signal)(0, 200, LOOKAHEAD)
     state = live.init(problem, start)

@@ -1,12 +1,15 @@
 """The time per trial of each shipped study against the quick start's, and growth with size.
 
 A time per trial is that of a 24-trial search kept in memory, suggestions included, after loading.
-A study that takes over twice the quick start's says why at the top of its file. For growth, the
-quick start's defaults are evaluated on ten times the scenarios, and a random search with its
-journal is given ten times the trials. Memory is the growth of a fresh process's peak.
+The target is at most twice the quick start's, unless the study's file states a reason. For growth,
+the quick start's defaults are evaluated on ten times the scenarios, and a random search of an
+instant objective, with its journal, is given ten times the trials. A suggestion reads the whole
+history, to avoid repeats, so that search grows faster than its trials. Memory is the growth of a
+fresh process's peak.
 """
 
 import multiprocessing
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterable
@@ -21,6 +24,7 @@ from tuner.studyfile.document import StudyFile
 STUDIES = Path(__file__).parents[1] / "studies"
 QUICK_START = STUDIES / "quickstart.toml"
 TRIALS = 24
+REASON = re.compile(r"# Slower than the quick start: (.*)\.")
 
 
 def time_per_trial(path: Path) -> float:
@@ -57,7 +61,11 @@ def run() -> Iterable[Figure]:
     for path in sorted(set(STUDIES.glob("*.toml")) - {QUICK_START}):
         seconds = time_per_trial(path)
         name = f"`{path.stem}`, per trial, over the quick start"
-        yield Figure(name, seconds / usual, target=2, at_most=True, detail=duration(seconds))
+        reason = REASON.search(path.read_text(encoding="utf-8"))
+        detail = duration(seconds) + (f"; {reason[1]}" if reason else "")
+        yield Figure(
+            name, seconds / usual, target=None if reason else 2, at_most=True, detail=detail
+        )
     for job in (scenarios, trials):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             (few, small), (many, large) = fresh.submit(footprints, job).result()
