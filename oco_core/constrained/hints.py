@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from oco_core.constrained.setting import Setting
-from oco_core.predictors import Outside, Predictor, future
+from oco_core.predictors import Outside, Predictor
+from oco_core.predictors.outside import source_for
 
 
 class Hints:
@@ -22,7 +23,7 @@ class Hints:
         batch: torch.Size,
     ) -> None:
         self._setting, self._round = setting, 0
-        self._sources = {"none": None, "future": future(signal), "supplied": outside}
+        self._signal, self._outside = signal, outside
         self._listed = not isinstance(predictor, Predictor)
         self._predictors = [predictor] if isinstance(predictor, Predictor) else list(predictor)
         start = setting.blank.expand(*batch[self._listed :], -1)
@@ -38,7 +39,7 @@ class Hints:
         first, self._round = self._round, self._round + observed.shape[-2]
         hints = []
         for lane, predictor in enumerate(self._predictors):
-            source = self._sources[predictor.outside]
+            source = source_for(predictor, self._signal, self._outside)
             given = None if source is None else source(first, self._round, 1)
             forecasts, self._states[lane] = predictor.run(self._states[lane], observed, 1, given)
             # Only outside forecasts can run out. Any other NaN is a divergence, and must show.

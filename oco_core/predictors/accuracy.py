@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from oco_core.predictors.base import Predictor
-from oco_core.predictors.outside import Outside, future
+from oco_core.predictors.outside import Outside, future, source_for
 
 CHUNK_VALUES = 2**20
 
@@ -33,7 +33,7 @@ def forecast_errors(
     `signal` is (..., T, n) and `start` (..., n). A round with nothing to score has NaN.
     """
     truth = future(signal)
-    source = {"none": None, "future": truth, "supplied": outside}[predictor.outside]
+    source = source_for(predictor, signal, outside)
     state, rounds = predictor.init(start), signal.shape[-2]
     size = max(1, CHUNK_VALUES // (start.numel() * leads))
     errors = []

@@ -6,6 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from oco_core.predictors.base import Predictor
+
 Outside = Callable[[int, int, int], Tensor]
 """`outside(start, stop, leads)` gives (..., stop - start, leads, n): for each round from `start`
 up to `stop`, the forecasts known before it, lead 0 being that round. NaN where there is none."""
@@ -14,6 +16,11 @@ up to `stop`, the forecasts known before it, lead 0 being that round. NaN where 
 def future(signal: Tensor) -> Outside:
     """The true values of `signal` (..., T, n) as forecasts, which run out at its end."""
     return partial(_windows, signal)
+
+
+def source_for(predictor: Predictor, signal: Tensor, supplied: Outside | None) -> Outside | None:
+    """What `predictor` may be handed beside the past: nothing, the true values, or `supplied`."""
+    return {"none": None, "future": future(signal), "supplied": supplied}[predictor.outside]
 
 
 def _windows(signal: Tensor, start: int, stop: int, leads: int) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from oco_core.errors import SettingError, SolverError
 from oco_core.predictors.base import Predictor
-from oco_core.predictors.outside import Outside, future
+from oco_core.predictors.outside import Outside, source_for
 from oco_core.smoothed.algorithms.base import Algorithm
 from oco_core.smoothed.offline import aligned
 from oco_core.smoothed.problem import Tracking
@@ -65,7 +65,7 @@ def _source(predictor: Predictor, signal: Tensor, outside: Outside | None) -> Ou
             f"the predictor {type(predictor).__name__} works on outside forecasts, but none were "
             "given. Pass them as `outside`, or choose a predictor that learns from the signal."
         )
-    return {"none": None, "future": future(signal), "supplied": outside}[predictor.outside]
+    return source_for(predictor, signal, outside)
 
 
 def _check_forecasts(predictor: Predictor, forecasts: Tensor) -> None:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from oco_core.errors import SolverError
-from oco_core.predictors import Outside, Predictor, forecast_errors, future
+from oco_core.predictors import Outside, Predictor, forecast_errors
+from oco_core.predictors.outside import source_for
 from oco_core.smoothed import Algorithm, Rollout, Tracking, best_static, offline_optimum, simulate
 
 SHARED_FORECASTS = 1 << 24
@@ -67,12 +68,10 @@ class Episode:
 
     def forecasts(self, predictor: Predictor, leads: int) -> Tensor:
         """Those made before every round, (S, T, leads, n)."""
-        source = {"none": None, "future": future(self.signal), "supplied": self.outside}
-        outside = source[predictor.outside]
+        source = source_for(predictor, self.signal, self.outside)
+        given = None if source is None else source(0, self.rounds, leads)
         state = predictor.init(self.problem.supply(self.start))
-        return predictor.run(state, self.signal, leads, outside and outside(0, self.rounds, leads))[
-            0
-        ]
+        return predictor.run(state, self.signal, leads, given)[0]
 
     def forecast_errors(self, predictor: Predictor, leads: int) -> Tensor:
         """The mean squared error (S, rounds) of the scored rounds; NaN where nothing is known."""
