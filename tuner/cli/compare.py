@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tuner.cli.options import add_running
 from tuner.cli.output import Output, table
 from tuner.cli.source import add_source, read_source
 from tuner.tracking.following import standby
@@ -34,12 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="also save it there, as .md, .csv, .tex or .html; may be repeated",
     )
     parser.add_argument("--name", help="the comparison's name (default: the file's)")
-    parser.add_argument("--workers", type=int, help="how many trials run at once")
-    parser.add_argument("--dask", metavar="ADDRESS", help="run trials on this Dask scheduler")
-    parser.add_argument(
-        "--edited", choices=["continue", "afresh"], help="how to go on after an edit to your code"
-    )
-    parser.add_argument("--store", default=".", help="the folder for mlflow.db and mlruns/")
+    add_running(parser)
 
 
 def run(args: Namespace) -> Output:

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tuner.cli.options import add_running
 from tuner.cli.output import Output, table
 from tuner.cli.source import add_source, read_source
 from tuner.tracking.following import standby
@@ -25,14 +26,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_source(parser)
     parser.add_argument("--trials", type=int, help="how many in all, earlier ones included")
     parser.add_argument("--name", help="the study's name (default: the file's)")
-    parser.add_argument("--workers", type=int, help="how many trials run at once")
-    parser.add_argument("--dask", metavar="ADDRESS", help="run trials on this Dask scheduler")
     parser.add_argument("--timeout", type=float, help="seconds after which no trial starts")
     parser.add_argument("--trial-timeout", type=float, help="seconds that one trial may take")
-    parser.add_argument(
-        "--edited", choices=["continue", "afresh"], help="how to go on after an edit to your code"
-    )
-    parser.add_argument("--store", default=".", help="the folder for mlflow.db and mlruns/")
+    add_running(parser)
 
 
 def run(args: Namespace) -> Output:
