@@ -54,6 +54,7 @@ def run() -> Iterable[Figure]:
         for row in (row for row in rows if row.params and row.loss is not None):
             detail = f"{row.params['algorithm.kind']} on {row.params['predictor.kind']}"
             if row.saving and (tuned := rows[0].loss):
-                detail += f" ({row.saving.low / tuned:+.0%} to {row.saving.high / tuned:+.0%})"
+                least = max(row.saving.low / tuned, -1)  # No cost is negative.
+                detail += f" ({least:+.0%} to {row.saving.high / tuned:+.0%})"
             excess = 100 * (row.metrics["competitive_ratio"] - 1)
             yield Figure(f"{name}: {row.label}", excess, "%", detail=detail)

@@ -1,4 +1,4 @@
-"""A 95% interval for a mean, also of values that are correlated in time."""
+"""A 95% interval for a mean difference, also of costs that are skewed and correlated in time."""
 
 import math
 
@@ -11,39 +11,71 @@ BLOCKS = 40
 
 
 def mean_interval(values: np.ndarray, *, serial: bool) -> Interval:
-    """Student's interval; if `serial`, with the long-run variance in place of the variance.
-
-    That is the mean square of the series' lowest B cosine components, which are nearly
-    independent, so that Student's t with B degrees of freedom still applies.
-    """
-    from scipy.special import stdtrit
-
+    """Student's interval, or if `serial` one that suits the rounds of a trace."""
     count, mean = len(values), float(np.mean(values))
     if count < 2:
         return Interval(mean=mean, low=-math.inf, high=math.inf)
-    centred = values - mean
     if serial:
-        from scipy.fft import dct
-
-        degrees = _degrees(centred)
-        variance = float(np.mean(dct(centred, norm="ortho")[1 : degrees + 1] ** 2))
+        below, above = _serial_margins(values)
     else:
-        degrees, variance = count - 1, float(centred @ centred) / (count - 1)
-    half = float(stdtrit(degrees, 0.975)) * math.sqrt(variance / count)
-    return Interval(mean=mean, low=mean - half, high=mean + half)
+        below = above = _student(count - 1) * float(np.std(values, ddof=1)) / math.sqrt(count)
+    return Interval(mean=mean, low=mean - below, high=mean + above)
 
 
-def _degrees(centred: np.ndarray) -> int:
+def _serial_margins(values: np.ndarray) -> tuple[float, float]:
+    """How far the interval reaches below the mean, and above it.
+
+    The mean is the gain in some blocks of rounds less the loss in the others. Neither can be
+    negative, and a wild stretch raises its standard error along with it, so each gets Student's
+    interval on a log scale. The two are joined by the method of variance estimates recovery
+    (MOVER), which tends to the plain interval as their relative errors get small.
+
+    The long-run covariance is that of the slowest cosine components. They are nearly independent,
+    so their number gives the degrees of freedom.
+    """
+    from scipy.fft import dct
+
+    # Skew hides dependence from a correlation, but not from that of the ranks.
+    degrees = min(_degrees(values), _degrees(np.sort(values).searchsorted(values)))
+    blocks = _block_means(values)
+    parts = np.stack([blocks, -blocks]).clip(min=0)
+    cosines = dct(parts, norm="ortho")[:, 1 : degrees + 1]
+    means, sizes = parts.mean(1), np.linalg.norm(cosines, axis=1)
+    correlation = cosines[0] @ cosines[1] / (sizes.prod() or 1.0)
+    errors = sizes / math.sqrt(degrees * len(blocks))
+    reach = _student(degrees) * errors / np.where(means > 0, means, 1.0)
+    less, more = -means * np.expm1(-reach), means * np.expm1(reach)
+
+    def joined(gain: float, loss: float) -> float:
+        return math.sqrt(max(gain**2 + loss**2 - 2 * correlation * gain * loss, 0.0))
+
+    return joined(less[0], more[1]), joined(more[0], less[1])
+
+
+def _student(degrees: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 0.975))
+
+
+def _block_means(values: np.ndarray) -> np.ndarray:
+    """Blocks are of one length, so a round on the border of two is shared between them."""
+    count = len(values)
+    borders, length = np.linspace(0, count, min(count, BLOCKS) + 1, retstep=True)
+    totals = np.interp(borders, np.arange(count + 1), np.append(0.0, values.cumsum()))
+    return np.asarray(np.diff(totals) / length)
+
+
+def _degrees(values: np.ndarray) -> int:
     """How many cosines to use: only those so slow that the spectrum is still flat there.
 
     The j-th has frequency πj/T. For an AR(1) series the spectrum halves at about 1 − ρ, and the
     components stop at a third of that. Slow drift can hide under fast noise, so there are also
     fewer the more the means of long blocks are correlated.
     """
-    count = len(centred)
+    count, centred = len(values), values - values.mean()
     flat = count * (1 - _correlation(centred)) / (3 * math.pi)
-    blocks = np.array([block.mean() for block in np.array_split(centred, min(count, BLOCKS))])
-    calm = BLOCKS / 2 * (1 - _correlation(blocks)) ** 2
+    calm = BLOCKS / 2 * (1 - _correlation(_block_means(centred))) ** 2
     return min(max(int(min(flat, calm)), MIN_DEGREES), count - 1)
 
 

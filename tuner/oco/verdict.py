@@ -124,8 +124,9 @@ def _headline(tuned: Row, default: Row, task: OcoTask) -> str:
 def _change(saving: Interval, loss: float) -> tuple[str, str]:
     """A saving and its interval in words, as shares of `loss` unless that is zero."""
     sign, way = (1, "below") if saving.mean >= 0 else (-1, "above")
-    size, *ends = (sign * value for value in (saving.mean, saving.low, saving.high))
     relative = loss > 0
+    most = min(saving.high, loss) if relative else saving.high  # No more than all can be saved.
+    size, *ends = (sign * value for value in (saving.mean, saving.low, most))
     digits = 1 if size >= 0.01 * loss else 2
     shown = [f"{v / loss:.{digits}%}" if relative else number(v) for v in (size, *sorted(ends))]
     exact = saving.low == saving.high
