@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from oco_core.errors import SolverError
 from oco_core.limits import MAX_LOOKAHEAD
+from oco_core.predictors import History, Predictor
+from oco_core.predictors.relay import Relay, relearning
 from tuner.findings import Chart
 from tuner.oco.task import HeldOut, Simulation
 from tuner.oco.tracking.base import SmoothedTask
@@ -103,7 +106,8 @@ class TrackingTask(SmoothedTask):
 
     def simulate(self, params: Mapping[str, Any]) -> Simulation:
         episode, trace = self.signals.whole, self.signals.trace
-        decisions = self.roll(episode, params).decisions
+        with self.own_code():
+            decisions = episode.run(self.algorithm.build(params), self._relay(params)).decisions
         metrics = {
             **episode.metrics(episode.costs(decisions)),
             "optimal_cost": float(episode.optimum.totals.mean()),
@@ -112,23 +116,26 @@ class TrackingTask(SmoothedTask):
             "warm_up": episode.first,
         }
         times = None if trace is None or trace.times is None else trace.times[: episode.rounds]
-        return Simulation(metrics, decisions[0].numpy(force=True), times, self._hindsight_notes())
+        return Simulation(metrics, decisions[0].numpy(force=True), times)
 
-    def _hindsight_notes(self) -> list[str]:
-        """Which defaults let the tuning rounds bear on the decisions made before them."""
-        if not self.signals.trace or not (derived := self.predictor.derived):
-            return []
-        return [
-            f"Chosen from the first {self.signals.split:,} rounds: {', '.join(derived)}. Fix them "
-            "in [predictor] if no decision may rest on a later round."
-        ]
+    def _relay(self, params: Mapping[str, Any]) -> Relay:
+        """The predictor of `params`. On a trace, the defaults that it leaves rest on the past."""
+
+        def choose(history: History) -> Predictor:
+            part = copy(self.predictor)
+            part.context = history
+            return part.build(params)
+
+        if self.signals.trace:
+            return relearning(choose, self.signals.history)
+        return Relay(predictors=(self.predictor.build(params),))
 
     def controller(self, params: Mapping[str, Any]) -> Controller:
         from oco_core.controller import Controller
 
-        algorithm, predictor = self.algorithm.build(params), self.predictor.build(params)
-        episode = self.signals.served.alone()
-        rollout = episode.run(algorithm, predictor)
+        algorithm, relay = self.algorithm.build(params), self._relay(params)
+        episode, predictor = self.signals.served.alone(), relay.predictors[-1]
+        rollout = episode.run(algorithm, relay)
         forecast = None
         if predictor.outside == "supplied" and episode.outside is not None:
             # All that has been issued, which must cover the rounds until the next issue.
@@ -140,7 +147,7 @@ class TrackingTask(SmoothedTask):
             algorithm,
             predictor,
             rollout.algorithm_state,
-            rollout.predictor_state,
+            rollout.predictor_state.states[-1],
             forecast=forecast,
             rounds=episode.rounds,
             about={"columns": list(self.signals.columns)} if self.signals.columns else None,

@@ -1,0 +1,80 @@
+"""A predictor whose defaults are chosen again as the past grows, so that none rests on the future.
+
+Defaults such as a season or a cross-validated penalty come from a `History`. Used over that same
+history, they would let its later rounds bear on the forecasts of its earlier ones.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oco_core.predictors.base import Predictor, State
+from oco_core.predictors.history import History
+
+FIRST_CHOICE = 32
+
+
+class Runners(NamedTuple):
+    rounds: int
+    states: tuple[State, ...]  # of each predictor; it stands still once that has had its turn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relay(Predictor):
+    """Predictors that take turns. Each has watched every round before its turn."""
+
+    predictors: tuple[Predictor, ...] = field(repr=False)
+    handovers: tuple[int, ...] = ()  # the first round of each but the first
+
+    def __str__(self) -> str:
+        return str(self.predictors[-1])
+
+    @property
+    def outside(self) -> str:  # type: ignore[override]
+        return self.predictors[0].outside
+
+    def init(self, start: Tensor) -> Runners:
+        return Runners(0, tuple(predictor.init(start) for predictor in self.predictors))
+
+    def forecast(self, state: Runners, leads: int, outside: Tensor | None = None) -> Tensor:
+        turn = sum(handover <= state.rounds for handover in self.handovers)
+        return self.predictors[turn].forecast(state.states[turn], leads, outside)
+
+    def update(self, state: Runners, observed: Tensor, outside: Tensor | None = None) -> Runners:
+        pairs = zip(self.predictors, state.states, strict=True)
+        return Runners(state.rounds + 1, tuple(p.update(s, observed, outside) for p, s in pairs))
+
+    def run(
+        self, state: Runners, observed: Tensor, leads: int, outside: Tensor | None = None
+    ) -> tuple[Tensor, Runners]:
+        count, states, turns = observed.shape[-2], list(state.states), []
+        borders = [0, *(max(handover - state.rounds, 0) for handover in self.handovers), count]
+        for at, predictor in enumerate(self.predictors):
+            first, stop = borders[at : at + 2]
+            if stop:
+                given = None if outside is None else outside[..., :stop, :, :]
+                forecasts, states[at] = predictor.run(
+                    states[at], observed[..., :stop, :], leads, given
+                )
+                turns.append(forecasts[..., first:, :, :].clone())  # which frees the rest
+        return torch.cat(turns, -3), Runners(state.rounds + count, tuple(states))
+
+
+def relearning(choose: Callable[[History], Predictor], history: History) -> Relay:
+    """`choose(history)` from the end of `history` on, and before that only what the past suggests.
+
+    The first choice is made with no data, and another whenever the past has grown by half.
+    """
+    predictors, handovers, known = [choose(History(leads=history.leads))], [], 0
+    while known < history.rounds:
+        assert history.observed is not None
+        known = min(max(math.ceil(1.5 * known), FIRST_CHOICE), history.rounds)
+        past = replace(history, observed=history.observed[..., :known, :])
+        if (chosen := choose(history if known == history.rounds else past)) != predictors[-1]:
+            predictors.append(chosen)
+            handovers.append(known)
+    return Relay(predictors=tuple(predictors), handovers=tuple(handovers))
