@@ -18,7 +18,7 @@ from tuner.errors import InputError, nearest
 from tuner.running.jobs import Job, perform
 from tuner.running.outcomes import VALUE_KEYS
 from tuner.running.workers import ending
-from tuner.tracking.trial_run import run_environment
+from tuner.tracking.steering import run_environment
 from tuner.trial import Result
 
 MAX_LINE_BYTES = 1 << 20

@@ -11,7 +11,8 @@ from typing import Any
 from tuner.errors import InputError
 from tuner.running.outcomes import Outcome, Wanted
 from tuner.running.pruning import Bars, Curve
-from tuner.tracking.trial_run import RunAddress, logging_to
+from tuner.tracking.steering import logging_to
+from tuner.tracking.trial_run import RunAddress
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,25 @@ def is_batched(objective: Any) -> bool:
 
 def perform(objective: Any, job: Job) -> list[Outcome]:
     """The outcome of each trial in a job. What the objective raises is an outcome too."""
+    with logging_to(job.run) as visit:
+        outcomes = _attempt(objective, job)
+    if visit and any(outcome.state == "failed" for outcome in outcomes) and visit.was_cut_off():
+        # The setting is not to blame for a tracking server's death. This time it logs elsewhere.
+        with logging_to(job.run):
+            return _attempt(objective, job)
+    return outcomes
+
+
+def _attempt(objective: Any, job: Job) -> list[Outcome]:
     began = time.perf_counter()
     try:
-        with logging_to(job.run):
-            if is_batched(objective):
-                given = objective.measure(job.arguments, job.share)
-                pairs = zip(job.arguments, given, strict=True)
-                outcomes = [_judged(job, result) for _, result in pairs]
-            else:
-                outcomes = [_call(objective, job)]
+        if is_batched(objective):
+            given = objective.measure(job.arguments, job.share)
+            outcomes = [
+                _judged(job, result) for _, result in zip(job.arguments, given, strict=True)
+            ]
+        else:
+            outcomes = [_call(objective, job)]
     except Exception as error:
         return failed(job, error, lambda alone: perform(objective, alone), began)
     for outcome in outcomes:

@@ -2,6 +2,7 @@
 
 mlflow.db                                  where bare `mlflow ui` looks
 mlruns/artifacts/<name>/                   MLflow's copies of files
+mlruns/comparisons/<name>/                 a comparison, in each of its forms
 mlruns/studies/<name>/<n>-<fingerprint>/   the nth version of a study: its journal and files
 """
 
@@ -38,7 +39,19 @@ def slug(name: str) -> str:
 
 def home(store: Store, name: str) -> Path:
     """The folder that holds every version of a study."""
-    return _studies(store) / slug(name)
+    return _runs(store) / "studies" / slug(name)
+
+
+def artifacts(store: Store, experiment: str) -> Path:
+    return _runs(store) / "artifacts" / slug(experiment)
+
+
+def comparison(store: Store, name: str) -> Path:
+    return _runs(store) / "comparisons" / slug(name)
+
+
+def database(store: Path) -> Path:
+    return store / "mlflow.db"
 
 
 def store_of(folder: Path) -> Path:
@@ -58,7 +71,7 @@ def version_number(folder: Path) -> int:
 
 def every_version(store: Store) -> Iterator[Path]:
     """The folders of all versions of all studies in a store."""
-    for study_home in sorted(_studies(store).glob("*/")):
+    for study_home in sorted(_runs(store).glob("studies/*/")):
         yield from versions(study_home)
 
 
@@ -124,5 +137,5 @@ def write_whole(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
-def _studies(store: Store) -> Path:
-    return Path(store).expanduser().resolve() / "mlruns" / "studies"
+def _runs(store: Store) -> Path:
+    return Path(store).expanduser().resolve() / "mlruns"

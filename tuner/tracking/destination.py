@@ -13,19 +13,21 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlencode
 
 from tuner.notes import redact, say
+from tuner.store import folders
 
 LOCAL_UI = "http://127.0.0.1:5000"
 PLACE_FILE = "mlflow.json"
 STUDY_TAG = "tuner.study"
 TRIAL_TAG = "tuner.trial"
-_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+REQUEST_LIMITS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "30", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
 _SQLITE = "sqlite:///"
 
 
 @dataclass(frozen=True)
 class Destination:
-    """A tracking URI, which may hold a password, and the user's own run to nest under."""
+    """A store's tracking URI, which may hold a password, and the user's run to nest under."""
 
+    store: Path
     uri: str = field(repr=False)
     within: str | None = None
 
@@ -34,16 +36,17 @@ class Destination:
         """Where the user has pointed MLflow, or else the store's own database."""
         mlflow = sys.modules.get("mlflow")
         if mlflow and (active := mlflow.active_run()):
-            return Destination(absolute(mlflow.get_tracking_uri()), active.info.run_id)
+            return Destination(store, absolute(mlflow.get_tracking_uri()), active.info.run_id)
         # mlflow.set_tracking_uri sets this variable too.
         chosen = os.environ.get("MLFLOW_TRACKING_URI")
         if chosen and _is_refused_file_store(chosen):
             say(
                 f"The tracking URI {chosen} is a file store, which MLflow no longer accepts, so "
-                f"runs go to {store / 'mlflow.db'}. `mlflow migrate-filestore` converts old runs."
+                f"runs go to {folders.database(store)}. `mlflow migrate-filestore` converts old "
+                "runs."
             )
             chosen = None
-        return Destination(absolute(chosen) if chosen else database_uri(store / "mlflow.db"))
+        return Destination(store, absolute(chosen or database_uri(folders.database(store))))
 
 
 def _is_refused_file_store(uri: str) -> bool:
@@ -106,10 +109,11 @@ def link(folder: Path, base: str | None = None) -> str | None:
     return f"{base}/#/experiments/{place['experiment']}/runs?{urlencode(view)}"
 
 
-def old_store_note(store: Path, destination: Destination) -> str | None:
+def old_store_note(destination: Destination) -> str | None:
     """What to say if MLflow's old file store would keep bare `mlflow ui` from our database."""
+    store = destination.store
     old = any(meta.parent.name.isdigit() for meta in store.glob("mlruns/*/meta.yaml"))
-    if not old or database_file(destination.uri) != store / "mlflow.db":
+    if not old or database_file(destination.uri) != folders.database(store):
         return None
     return (
         f"{store / 'mlruns'} holds an old MLflow file store, which is left as it is. Bare "
@@ -127,10 +131,10 @@ def telemetry_off() -> dict[str, str]:
 @contextmanager
 def few_retries() -> Iterator[None]:
     """By default, a server that is down holds up one call for four minutes."""
-    chosen = _RETRIES in os.environ
-    os.environ.setdefault(_RETRIES, "1")
+    added = {name: value for name, value in REQUEST_LIMITS.items() if name not in os.environ}
+    os.environ.update(added)
     try:
         yield
     finally:
-        if not chosen:
-            os.environ.pop(_RETRIES, None)
+        for name in added:
+            os.environ.pop(name, None)

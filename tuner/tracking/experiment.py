@@ -19,7 +19,7 @@ def experiment_for(
     if outer := outer_run(client, history.within):
         return outer.info.experiment_id, history.within
     name, store = history.experiment, folders.store_of(folder)
-    artifacts = (store / "mlruns" / "artifacts" / folders.slug(name)).as_uri()
+    artifacts = folders.artifacts(store, name).as_uri()
     found = client.get_experiment_by_name(name)
     if found is not None and found.lifecycle_stage == "deleted":
         client.restore_experiment(found.experiment_id)
@@ -27,7 +27,7 @@ def experiment_for(
             f"The MLflow experiment {name!r} had been deleted, and a deleted experiment keeps its "
             "name, so it was restored. To leave it deleted, give the study another name."
         )
-    own_database = database_file(uri) == store / "mlflow.db"
+    own_database = database_file(uri) == folders.database(store)
     if found is not None and own_database and found.tags.get(ARTIFACTS_TAG, artifacts) != artifacts:
         # MLflow cannot change where an experiment's files go, and would write to the old place.
         former = f"{name} (before it moved, {found.experiment_id})"
@@ -37,12 +37,16 @@ def experiment_for(
             f"one is now {former!r}. `tuner sync` rebuilds other studies and versions too."
         )
         found = None
-    if found is not None:
-        return found.experiment_id, None
+    return found.experiment_id if found else create_experiment(client, uri, store, name), None
+
+
+def create_experiment(client: mlflow.MlflowClient, uri: str, store: Path, name: str) -> str:
+    """A new experiment's id. A server places the files; with a database, they are in the store."""
     tags = {"mlflow.experimentKind": "custom_model_development"}
     if not is_database(uri):
-        return client.create_experiment(name, tags=tags), None
-    return client.create_experiment(name, artifacts, {**tags, ARTIFACTS_TAG: artifacts}), None
+        return str(client.create_experiment(name, tags=tags))
+    artifacts = folders.artifacts(store, name).as_uri()
+    return str(client.create_experiment(name, artifacts, {**tags, ARTIFACTS_TAG: artifacts}))
 
 
 def outer_run(client: mlflow.MlflowClient, run_id: str | None) -> mlflow.Run | None:

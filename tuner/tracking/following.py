@@ -18,10 +18,14 @@ from typing import Any
 
 from tuner.notes import say
 from tuner.processes import Child
-from tuner.store import folders
-from tuner.tracking.destination import Destination, database_file, old_store_note, telemetry_off
+from tuner.tracking.destination import (
+    REQUEST_LIMITS,
+    Destination,
+    database_file,
+    old_store_note,
+    telemetry_off,
+)
 
-REQUEST_SECONDS = "30"
 LONG_WAIT_SECONDS = 4.0
 
 
@@ -43,7 +47,7 @@ class _Process:
 
     def __init__(self, worth_keeping: bool) -> None:
         env = {
-            "MLFLOW_HTTP_REQUEST_TIMEOUT": REQUEST_SECONDS,
+            **REQUEST_LIMITS,
             **os.environ,
             # The mirror retries by itself, after checking whether the request took effect.
             "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -102,8 +106,8 @@ def standby() -> Iterator[None]:
 @contextmanager
 def following(folder: Path, destination: Destination) -> Iterator[None]:
     """Mirror a study's journal as it grows, and on leaving wait for the rest."""
-    store, is_file = folders.store_of(folder), database_file(destination.uri) is not None
-    if note := old_store_note(store, destination):
+    store, is_file = destination.store, database_file(destination.uri) is not None
+    if note := old_store_note(destination):
         say(note)
     with _process() as process:
         process.follow(folder, destination.uri, live=True)

@@ -1,36 +1,42 @@
-"""Making what an objective logs to MLflow land in its trial's run.
+"""A trial's run in MLflow, as the trial itself finds it.
 
-The mirror creates that run in its own time, and most objectives never ask for it. So nothing
-is looked up until MLflow's own code asks which run is active, and only then does the trial
-wait. MLflow has no public hook for that, so three of its names are wrapped. Outside a trial
-each behaves as before.
+The mirror creates that run in its own time, and most objectives never ask for it. So nothing is
+looked up until one does, and only then does the trial wait.
 """
 
 from __future__ import annotations
 
 import functools
-import sys
-import threading
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from tuner.notes import say
+from tuner.store import folders
 from tuner.tracking.destination import (
     STUDY_TAG,
     TRIAL_TAG,
     Destination,
-    absolute,
     database_file,
+    database_uri,
     few_retries,
 )
 
 WAIT_SECONDS = 120.0
 POLL_SECONDS = 0.02
+
+_say_once = functools.cache(say)
+
+
+class Place(NamedTuple):
+    """A tracking URI, and a run there."""
+
+    uri: str
+    run: Any
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,11 @@ class RunAddress:
     study_id: str
     experiment: str
     number: int
+
+    @property
+    def remote(self) -> bool:
+        """Whether the run is on a server, which may be down."""
+        return database_file(self.destination.uri) is None
 
     def wait_for_database(self) -> None:
         """If MLflow found the file missing it would create it, racing the mirror."""
@@ -54,69 +65,73 @@ class RunAddress:
             )
         _wait_for(file.exists)
 
-    def find(self) -> Any:
-        """The run, once the mirror has made it."""
-        from tuner.tracking.client import MlflowClient
+    def find(self) -> Place:
+        """The run, once the mirror has made it; or a spare one, if its server does not answer."""
+        try:
+            with few_retries():
+                return self._mirrored()
+        except Exception:
+            if not self.remote:
+                raise
+        return self._spare()
+
+    def has_lost(self, place: Place) -> bool:
+        """Whether the server on which the run was found has since stopped answering."""
+        from tuner.tracking.client import connect
+
+        if not self.remote or place.uri != self.destination.uri:
+            return False
+        with suppress(Exception), few_retries():
+            connect(place.uri).get_run(place.run.info.run_id)
+            return False
+        return True
+
+    def _mirrored(self) -> Place:
+        from tuner.tracking.client import connect
         from tuner.tracking.experiment import outer_run
 
         self.wait_for_database()
-        client = MlflowClient(self.destination.uri)
+        client = connect(self.destination.uri)
         outer = outer_run(client, self.destination.within)
-        ours = f"tags.`{STUDY_TAG}` = '{self.study_id}' AND tags.`{TRIAL_TAG}` = '{self.number}'"
 
         def search() -> Any:
             home = outer.info if outer else client.get_experiment_by_name(self.experiment)
-            return home and client.search_runs([home.experiment_id], ours, max_results=1)
+            return home and self._search(client, home.experiment_id)
 
-        return _wait_for(search)[0]
+        return Place(self.destination.uri, _wait_for(search))
 
+    def _spare(self) -> Place:
+        """A run in the store's own database, where a mirror would take it for the trial's."""
+        from tuner.tracking.client import MlflowException, connect
+        from tuner.tracking.experiment import create_experiment
 
-class _Visit:
-    """One trial's view of MLflow."""
+        store = self.destination.store if self.destination.store.is_dir() else _scratch()
+        _say_once(
+            f"MLflow at {self.destination.uri} does not answer, so what the objective logs goes to "
+            f"{folders.database(store)} meanwhile."
+        )
+        client = connect(uri := database_uri(folders.database(store)))
+        with suppress(MlflowException):  # It exists, unless this is the first trial to come here.
+            create_experiment(client, uri, store, self.experiment)
+        home = client.get_experiment_by_name(self.experiment).experiment_id
+        if (run := self._search(client, home)) is None:
+            run = client.create_run(home, tags=self._tags, run_name=f"{self.number:03d}")
+            client.set_terminated(run.info.run_id)  # No mirror is here to end it later.
+        return Place(uri, run)
 
-    def __init__(self, address: RunAddress) -> None:
-        self.address = address
+    @property
+    def _tags(self) -> dict[str, str]:
+        return {STUDY_TAG: self.study_id, TRIAL_TAG: str(self.number)}
 
-    @functools.cached_property
-    def run(self) -> Any:
-        """The trial's run, or None if the objective has pointed MLflow somewhere else."""
-        mlflow = sys.modules["mlflow"]
-        if absolute(mlflow.get_tracking_uri()) != self.address.destination.uri:
-            return None
-        return mlflow.ActiveRun(self.address.find())
-
-    @functools.cached_property
-    def stack(self) -> list[Any]:
-        return [self.run] if self.run else []
-
-
-_visit: ContextVar[_Visit | None] = ContextVar("visit", default=None)
-_hooking = threading.Lock()
-
-
-@contextmanager
-def logging_to(address: RunAddress | None) -> Iterator[None]:
-    """Have this thread's MLflow calls go to a trial's run."""
-    if address is None:
-        yield
-        return
-    with _hooking:
-        _hook()
-    token = _visit.set(_Visit(address))
-    try:
-        yield
-    finally:
-        _visit.reset(token)
+    def _search(self, client: Any, experiment: str) -> Any:
+        ours = " AND ".join(f"tags.`{tag}` = '{value}'" for tag, value in self._tags.items())
+        return next(iter(client.search_runs([experiment], ours, max_results=1)), None)
 
 
-def run_environment() -> dict[str, str]:
-    """The variables that send another program's MLflow calls to the current trial's run."""
-    if visit := _visit.get():
-        with suppress(Exception), few_retries():  # With MLflow down, the program still runs.
-            uri = visit.address.destination.uri
-            run = visit.address.find().info
-            return {"MLFLOW_TRACKING_URI": uri, "MLFLOW_RUN_ID": run.run_id}
-    return {}
+@functools.cache
+def _scratch() -> Path:
+    """A store for a worker on another machine."""
+    return Path(tempfile.mkdtemp(prefix="tuner-"))
 
 
 def _wait_for(look: Callable[[], Any]) -> Any:
@@ -126,80 +141,3 @@ def _wait_for(look: Callable[[], Any]) -> Any:
             raise TimeoutError("The objective logs to MLflow, but its run has not appeared there.")
         time.sleep(POLL_SECONDS)
     return found
-
-
-@functools.cache
-def _hook() -> None:
-    if "mlflow" in sys.modules:
-        _wrap(sys.modules["mlflow"])
-    else:
-        sys.meta_path.insert(0, _OnImport())
-
-
-class _OnImport:
-    """Wraps MLflow if it is imported later, as by an objective that does so in its body."""
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == "mlflow" else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_wrap(module: ModuleType) -> None:
-                execute(module)
-                _wrap(module)
-
-            spec.loader.exec_module = execute_and_wrap  # type: ignore[method-assign]
-        return spec
-
-
-class _Stacks:
-    """Stands in for MLflow's stacks of active runs, one for each thread."""
-
-    def __init__(self, original: Any) -> None:
-        self._original = original
-
-    def get(self) -> Any:
-        visit = _visit.get()
-        return visit.stack if visit else self._original.get()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._original, name)
-
-
-def _wrap(mlflow: Any) -> None:
-    fluent: Any = sys.modules["mlflow.tracking.fluent"]
-    service: Any = sys.modules["mlflow.tracking._tracking_service.utils"]
-    start_run, default_uri = fluent.start_run, service._get_default_tracking_uri
-
-    def trial_uri() -> Any:
-        if visit := _visit.get():
-            visit.address.wait_for_database()
-            return _as_default(visit.address.destination.uri)
-        return default_uri()
-
-    @functools.wraps(start_run)
-    def start_or_join(run_id: str | None = None, *args: Any, **options: Any) -> Any:
-        """`with mlflow.start_run():` joins the trial's run, and `nested=True` nests under it."""
-        visit = _visit.get()
-        if visit is None or visit.run is None:
-            return start_run(run_id, *args, **options)
-        if run_id not in (None, visit.run.info.run_id) or options.get("nested") or args:
-            if not args:
-                options = {"experiment_id": visit.run.info.experiment_id, **options, "nested": True}
-            return start_run(run_id, *args, **options)
-        visit.stack.append(visit.run)
-        if options.get("tags"):
-            mlflow.set_tags(options["tags"])
-        return visit.run
-
-    fluent._active_run_stack = _Stacks(fluent._active_run_stack)
-    service._get_default_tracking_uri = trial_uri
-    fluent.start_run = mlflow.start_run = start_or_join
-
-
-def _as_default(uri: str) -> str:
-    """MLflow quotes the path in a default SQLite URI, so it must be handed over unquoted."""
-    file = database_file(uri)
-    return uri if file is None else f"sqlite:///{file}"
