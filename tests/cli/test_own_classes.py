@@ -93,3 +93,13 @@ def test_an_own_predictor_that_fails_spares_the_other_trials_and_the_verdict(nam
     assert (result["complete"], result["failed"]) == (1, 1)
     assert result["held_out"]["tuned"] == pytest.approx(3.0**2 / 2)
     assert cause in result["contenders"][1]["error"]
+
+
+def test_so_it_is_with_long_term_constraints():
+    Path("mine/study.toml").write_text(
+        '[problem]\nkind = "online-lp"\nrounds = 20\n'
+        '[predictor]\nkind = ["own.py:Faulty", "last-value"]\n'
+    )
+    result = tuner("run", "mine/study.toml", "--json", "--trials", 2).json
+    assert (result["complete"], result["failed"]) == (1, 1)
+    assert "a slip" in result["contenders"][1]["error"]

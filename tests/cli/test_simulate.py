@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import cvxpy as cp
@@ -7,7 +6,6 @@ import pandas as pd
 import pytest
 
 import oco_core
-from oco_core.predictors import PREDICTORS
 from tests.cli.running import daily_load, tuner, write_trace
 
 
@@ -68,26 +66,21 @@ def test_a_saved_controller_goes_on_as_the_simulation_would():
     assert stepped == pytest.approx(pd.read_csv("x.csv")["decision"][70:].tolist(), abs=1e-7)
 
 
-@pytest.mark.parametrize("kind", sorted(set(PREDICTORS) - {"perfect", "supplied", "corrected"}))
-def test_later_rounds_change_no_earlier_decision(kind):
-    def decisions(changed_from, fixed=None):
-        y = daily_load(240)
-        y[changed_from:] = 1e4 + 50 * daily_load(240, seed=1)[changed_from:][::-1]
-        file = study(y, predictor=kind, beta=10.0)
-        with Path(file).open("a") as text:
-            text.writelines(f"{key} = {value!r}\n" for key, value in (fixed or {}).items())
-        done = tuner("simulate", file, "--json", "--decisions", "x.csv")
-        return pd.read_csv("x.csv")["decision"].to_numpy(), done
+@pytest.mark.parametrize("family", ["tracking", "linear"])
+def test_later_rounds_change_no_earlier_decision(family):
+    def decisions(y):
+        file = study(y - 100, predictor="seasonal-naive", beta=10.0)
+        if family == "linear":
+            Path(file).write_text(
+                '[problem]\nkind = "linear"\ntrace = "y.csv"\nlower = -1.0\nupper = 1.0\n'
+                '[algorithm]\nstep = 0.01\npenalty = 1.0\n[predictor]\nkind = "seasonal-naive"\n'
+            )
+        assert tuner("simulate", file, "--decisions", "x.csv").code == 0
+        return pd.read_csv("x.csv")["decision"].to_numpy()
 
-    usual, done = decisions(240)
-    assert decisions(180)[0][:181] == pytest.approx(usual[:181], abs=1e-7)
-    named = re.search(r"first 180 rounds: (.*?)\. Fix", done.err)
-    fixed = (
-        {k: done.json["params"][f"predictor.{k}"] for k in named[1].split(", ")} if named else {}
-    )
-    early, done = decisions(60, fixed)
-    assert early[:61] == pytest.approx(usual[:61], abs=1e-7)
-    assert "Fix" not in done.err
+    y = daily_load(240)
+    changed = np.append(y[:60], 100 + 40 * np.sin(np.arange(180) * 2 * np.pi / 7))
+    assert decisions(changed)[:61] == pytest.approx(decisions(y)[:61], abs=1e-7)
 
 
 @pytest.mark.parametrize("target", ["y.csv", "s.toml", "no/such/folder.csv"])

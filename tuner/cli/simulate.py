@@ -39,9 +39,9 @@ def run(args: Namespace) -> Output:
         say(note)
     setting = task.setting({})
     with running():
-        simulation = task.simulate(setting)
+        simulation = task.simulate({})
         if args.save:
-            if (controller := task.controller(setting)) is None:
+            if (controller := task.controller({})) is None:
                 raise InputError(
                     "--save has no controller to save: this study follows no single signal, or "
                     "its hints are the true costs. Give a trace, and a predictor such as ewma."

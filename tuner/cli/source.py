@@ -44,7 +44,7 @@ def read_source(args: Namespace) -> StudyFile:
         )
     else:
         table = {"kind": "tracking", "trace": str(path)}
-        file = StudyFile({"name": path.stem, "problem": table})
+        file = StudyFile({"name": Path(path.name.removesuffix(".gz")).stem, "problem": table})
     changes = {f"problem.{key}": value for key, value in problem.items()}
     return file.with_values(changes if args.seed is None else {**changes, "seed": args.seed})
 

@@ -1,10 +1,11 @@
 """A search space, derived from a study file's table and the classes' own declarations."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from oco_core.hyper import ANY_NUMBER, Between, Hyper, Linear, Log, Options, Tunable, fill, hypers
 from oco_core.kinds import Kinds
@@ -93,13 +94,11 @@ class Part(Generic[T]):
         kind, values = self.values(params)
         return {self.name(key): value for key, value in {"kind": kind, **values}.items()}
 
-    @property
-    def derived(self) -> list[str]:
-        """The keys of the first kind that the table leaves to defaults found from the context."""
-        declared = hypers(next(iter(self.classes.values())))
-        return [
-            key for key in declared if callable(declared[key].default) and key not in self.fixed
-        ]
+    def given(self, context: Any) -> Self:
+        """The same table, with its defaults taken from another context."""
+        part = copy(self)
+        part.context = context
+        return part
 
     @property
     def own_files(self) -> list[Path]:
@@ -201,7 +200,7 @@ class Part(Generic[T]):
 
 def code_hash(files: Iterable[Path]) -> str | None:
     """A hash of the user's own source files; None if there are none."""
-    sources = [file.read_text(encoding="utf-8") for file in files]
+    sources = [file.read_text(encoding="utf-8", errors="replace") for file in files]
     return sha256(repr(sources).encode()).hexdigest()[:12] if sources else None
 
 

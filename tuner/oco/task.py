@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +13,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import torch
 
+from oco_core.errors import OcoError, SolverError
+from oco_core.predictors import Predictor
+from oco_core.predictors.relay import Relay, relearning
 from tuner.errors import InputError, nearest
 from tuner.findings import Chart, Findings, Interval
 from tuner.intervals import mean_interval
 from tuner.oco.search import Part, code_hash
+from tuner.running.outcomes import describe
 from tuner.studyfile.document import StudyFile
 from tuner.task import About, Task
 from tuner.trial import Params, Result
@@ -155,6 +160,22 @@ class OcoTask(Task):
     def setting(self, params: Mapping[str, Any]) -> Params:
         """`params` with the kinds, fixed values and defaults that it leaves out."""
         return {name: value for part in self.parts for name, value in part.setting(params).items()}
+
+    def relay(self, predictors: Part[Predictor], params: Mapping[str, Any]) -> Relay:
+        """The predictor of `params`. On a trace, the defaults that it leaves rest on the past."""
+        if self.units == "scenarios":
+            return Relay(predictors=(predictors.build(params),))
+        return relearning(lambda past: predictors.given(past).build(params), predictors.context)
+
+    @contextmanager
+    def own_code(self) -> Iterator[None]:
+        """Whatever a user's own class raises fails that one rollout, and not the verdict."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OcoError) or not self._own_files():
+                raise
+            raise SolverError(describe(error)) from None
 
     @property
     def objective(self) -> OcoTask:

@@ -51,9 +51,8 @@ def _attempt(objective: Any, job: Job) -> list[Outcome]:
     try:
         if is_batched(objective):
             given = objective.measure(job.arguments, job.share)
-            outcomes = [
-                _judged(job, result) for _, result in zip(job.arguments, given, strict=True)
-            ]
+            pairs = zip(job.arguments, given, strict=True)
+            outcomes = [_judged(job, result) for _, result in pairs]
         else:
             outcomes = [_call(objective, job)]
     except Exception as error:

@@ -134,9 +134,9 @@ def _wrap(mlflow: Any) -> None:
 
     def answering_uri() -> Any:
         uri, visit = chosen_uri(), _visit.get()
-        return (
-            visit.place.uri if visit and visit.address.remote and visit.is_bound_for(uri) else uri
-        )
+        if visit and visit.address.remote and visit.is_bound_for(uri):
+            return visit.place.uri
+        return uri
 
     @functools.wraps(start_run)
     def start_or_join(run_id: str | None = None, *args: Any, **options: Any) -> Any:

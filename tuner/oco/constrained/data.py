@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -58,7 +59,7 @@ class Data(ABC):
     whole: Stretch
     tuning: Stretch
     trace: Trace | None = None
-    digest = ""
+    identity: dict[str, Any]  # of a trace: its "name", "hash" and "rows"
     next_hint: Tensor | None = None  # (1, n), if one is supplied for the round after the data
 
     def __init__(self, problem: ConstrainedProblem, seed: int, device: torch.device) -> None:
@@ -113,14 +114,17 @@ class Recorded(Data):
     ) -> None:
         super().__init__(problem, seed, device)
         self.trace, rounds = trace, len(trace.values)
-        self.digest, signal = trace.digest, self._tensor(trace.values[None])
+        digest, signal = trace.digest, self._tensor(trace.values[None])
         self._split = max(1, rounds - round(problem.held_out * rounds))
         self.model = problem.model(signal[:, : self._split])
         self.whole = self._stretch(signal, TUNING)
         if hints is not None:
             supplied, self.next_hint = self._tensor(hints[0]).split([rounds, 1])
             self.whole = replace(self.whole, hints=supplied[None])
-            self.digest += hints[1]
+            digest += hints[1]
+        given = getattr(problem, "trace", None)
+        name = Path(given).name if isinstance(given, str | Path) else "trace"
+        self.identity = {"name": name, "hash": digest, "rows": rounds}
         self.tuning = self.whole.until(self._split)
 
     @cached_property

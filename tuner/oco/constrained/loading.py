@@ -1,12 +1,17 @@
-"""From a `[problem]` table to its data, its setting and its starting point."""
+"""From a study file to its data, its setting, its starting point and what is searched."""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from oco_core.constrained import Feedback, LinearLoss, Setting
+from oco_core.constrained import ALGORITHMS, Algorithm, Feedback, LinearLoss, Setting
 from oco_core.errors import SettingError
-from tuner.oco.constrained.data import Data, Generated, Recorded
+from oco_core.predictors import PREDICTORS, History, Predictor
+from tuner.oco.constrained.data import Data, Generated, Recorded, Stretch
 from tuner.oco.constrained.problem import ConstrainedProblem, vector
+from tuner.oco.search import Part
 from tuner.studyfile.document import StudyFile
 
 
@@ -63,3 +68,31 @@ def starting_point(problem: ConstrainedProblem, setting: Setting) -> Tensor:
             f"The nearest point inside is {nearest.tolist()}."
         )
     return nearest
+
+
+def read_parts(
+    file: StudyFile, setting: Setting, tuning: Stretch
+) -> tuple[Part[Algorithm], Part[Predictor]]:
+    """`[algorithm]` and `[predictor]`, which is searched only for algorithms that read hints."""
+
+    def check(predictor: Predictor) -> None:
+        if predictor.outside == "supplied" and tuning.hints is None:
+            raise SettingError(
+                f'"{predictor.kind}" works on supplied hints, and there are none. Set hint_error '
+                "in [problem] for an oracle, or name their columns in [forecast]."
+            )
+
+    algorithms = Part(
+        file, "algorithm", ALGORITHMS, setting, ["predictive-queue"], lambda one: one.check(setting)
+    )
+    usual = ["last-value", "ewma"] if tuning.hints is None else ["supplied"]
+    history = History(tuning.signal, tuning.outside, leads=1)
+    predictors = Part(file, "predictor", PREDICTORS, history, usual, check)
+    hinted = [kind for kind, cls in algorithms.classes.items() if cls.hinted]
+    if not hinted:
+        predictors.space.clear()
+    elif len(hinted) < len(algorithms.classes):
+        for name, parameter in predictors.space.items():
+            own = parameter.when if isinstance(parameter.when, Mapping) else {}
+            predictors.space[name] = replace(parameter, when={"algorithm.kind": hinted, **own})
+    return algorithms, predictors

@@ -6,15 +6,13 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
-from pathlib import Path as FilePath
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
 from oco_core.constrained import (
-    ALGORITHMS,
     Algorithm,
     Rollout,
     Tally,
@@ -22,18 +20,18 @@ from oco_core.constrained import (
     simulate,
     violation_prices,
 )
-from oco_core.errors import OcoError, SettingError, SolverError
+from oco_core.errors import OcoError, SolverError
 from oco_core.hyper import stack, structure
 from oco_core.limits import MAX_LANES
-from oco_core.predictors import PREDICTORS, History, Predictor, future
+from oco_core.predictors import PREDICTORS, Predictor, future
+from oco_core.predictors.relay import Relay
 from tuner.findings import Chart
 from tuner.oco.constrained import showing
 from tuner.oco.constrained.data import Stretch
-from tuner.oco.constrained.loading import fitted_setting, load_data, starting_point
+from tuner.oco.constrained.loading import fitted_setting, load_data, read_parts, starting_point
 from tuner.oco.constrained.problem import ConstrainedProblem
 from tuner.oco.constrained.scoring import METRICS, Path, Scorer
 from tuner.oco.problems import blaming
-from tuner.oco.search import Part
 from tuner.oco.task import HeldOut, OcoTask, Simulation
 from tuner.studyfile.document import StudyFile
 from tuner.trial import Params, Result
@@ -77,51 +75,19 @@ class ConstrainedTask(OcoTask):
         self._paths: dict[str, Path] = {}
         # Finding the comparator refuses an infeasible problem.
         self.known_scorer = self._scorer(tuning if tuning.rounds else self.source.whole)
-        self._read_parts()
+        self.algorithms, self.predictors = self.parts = read_parts(file, self.known, tuning)
         cheap = self.known.region.cases is not None
         self.lanes = min(CHEAP_LANES if cheap else DEAR_LANES, MAX_LANES // len(tuning.signal))
         if (trace := self.source.trace) is not None:
-            self.notes = list(trace.notes)
-            given = getattr(problem, "trace", None)
-            name = FilePath(given).name if isinstance(given, str | FilePath) else "trace"
-            self.data = {"name": name, "hash": self.source.digest, "rows": len(trace.values)}
+            self.notes, self.data = list(trace.notes), self.source.identity
 
     @cached_property
-    def prices(self) -> torch.Tensor:
+    def prices(self) -> Tensor:
         """The charge for a unit of each constraint's violation, in every comparison."""
         if (chosen := self.problem.violation_price) is not None:
             return torch.full_like(self.known.constraints.b, chosen)
         scorer = self.known_scorer
         return violation_prices(self.known, scorer.statics, scorer.stretch.scored)
-
-    def _read_parts(self) -> None:
-        file, tuning = self.file, self.source.tuning
-        self.algorithms = Part(
-            file, "algorithm", ALGORITHMS, self.known, ["predictive-queue"], self._check_algorithm
-        )
-        hinted = [kind for kind, cls in self.algorithms.classes.items() if cls.hinted]
-        usual = ["last-value", "ewma"] if tuning.hints is None else ["supplied"]
-        history = History(tuning.signal, tuning.outside, leads=1)
-        self.predictors = Part(file, "predictor", PREDICTORS, history, usual, self._check_predictor)
-        self.parts = [self.algorithms, self.predictors]
-        space = self.predictors.space
-        if not hinted:
-            space.clear()
-        elif len(hinted) < len(self.algorithms.classes):
-            for name, parameter in space.items():
-                own = parameter.when if isinstance(parameter.when, Mapping) else {}
-                when = {"algorithm.kind": hinted, **own}
-                space[name] = replace(parameter, when=when)
-
-    def _check_algorithm(self, algorithm: Algorithm) -> None:
-        algorithm.check(self.known)
-
-    def _check_predictor(self, predictor: Predictor) -> None:
-        if predictor.outside == "supplied" and self.source.tuning.hints is None:
-            raise SettingError(
-                f'"{predictor.kind}" works on supplied hints, and there are none. Set hint_error '
-                "in [problem] for an oracle, or name their columns in [forecast]."
-            )
 
     @property
     def starts(self) -> list[Params]:  # type: ignore[override]
@@ -199,7 +165,7 @@ class ConstrainedTask(OcoTask):
         whole = self.source.whole
         with blaming(self.file.where("problem")):
             scorer = self._scorer(whole)
-        decisions = self._decisions(params, whole)
+        decisions = self._decisions(*self._causal(params), whole)
         metrics = scorer.metrics(scorer.path(decisions).tally)
         try:
             optimal, notes = float(best_each_round(self.known, whole.scored).sum(-1).mean()), []
@@ -218,21 +184,19 @@ class ConstrainedTask(OcoTask):
     def controller(self, params: Mapping[str, Any]) -> Controller:
         from oco_core.controller import Controller
 
-        algorithm, predictor = self._build(params)
-        signal, hints, trace = (
-            self.source.whole.signal[0],
-            self.source.whole.hints,
-            self.source.trace,
-        )
-        outside = None if hints is None else future(hints[0])
-        end = simulate(self.known, algorithm, predictor, signal, self.start, outside, keep=False)
+        algorithm, relay = self._causal(params)
+        whole, trace = self.source.whole, self.source.trace
+        signal, predictor = whole.signal[0], relay.predictors[-1]
+        outside = None if whole.hints is None else future(whole.hints[0])
+        with self.own_code():
+            end = simulate(self.known, algorithm, relay, signal, self.start, outside, keep=False)
         supplied = self.source.next_hint if predictor.outside == "supplied" else None
         return Controller(
             self.known,
             algorithm,
             predictor,
             end.algorithm_state,
-            end.predictor_state,
+            end.predictor_state.states[-1],
             forecast=supplied,
             rounds=len(signal),
             about=None if trace is None else {"columns": list(trace.columns)},
@@ -244,6 +208,12 @@ class ConstrainedTask(OcoTask):
         if not algorithm.hinted:
             return algorithm, PREDICTORS["last-value"]()
         return algorithm, self.predictors.build(params)
+
+    def _causal(self, params: Mapping[str, Any]) -> tuple[Algorithm, Relay]:
+        algorithm, predictor = self._build(params)
+        if not algorithm.hinted:
+            return algorithm, Relay(predictors=(predictor,))
+        return algorithm, self.relay(self.predictors, params)
 
     def _play(
         self,
@@ -264,9 +234,9 @@ class ConstrainedTask(OcoTask):
             keep=keep,
         )
 
-    def _decisions(self, params: Mapping[str, Any], stretch: Stretch) -> torch.Tensor:
-        algorithm, predictor = self._build(params)
-        decisions = self._play(algorithm, [predictor], stretch, keep=True).decisions[0]
+    def _decisions(self, algorithm: Algorithm, predictor: Predictor, stretch: Stretch) -> Tensor:
+        with self.own_code():
+            decisions = self._play(algorithm, [predictor], stretch, keep=True).decisions[0]
         if decisions.isnan().any():
             raise SolverError(FAILURE)
         return decisions
@@ -275,7 +245,8 @@ class ConstrainedTask(OcoTask):
         """A setting on the held-out data, kept since both the verdict and the charts need it."""
         key, stretch = json.dumps(self.setting(params)), self.source.held_out
         if key not in self._paths:
-            self._paths[key] = self._scorer(stretch).path(self._decisions(params, stretch))
+            decisions = self._decisions(*self._build(params), stretch)
+            self._paths[key] = self._scorer(stretch).path(decisions)
         return self._paths[key]
 
     def _held_out(self, path: Path) -> HeldOut:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +11,6 @@ from torch import Tensor
 
 from oco_core.errors import SolverError
 from oco_core.limits import MAX_LOOKAHEAD
-from oco_core.predictors import History, Predictor
-from oco_core.predictors.relay import Relay, relearning
 from tuner.findings import Chart
 from tuner.oco.task import HeldOut, Simulation
 from tuner.oco.tracking.base import SmoothedTask
@@ -107,7 +104,8 @@ class TrackingTask(SmoothedTask):
     def simulate(self, params: Mapping[str, Any]) -> Simulation:
         episode, trace = self.signals.whole, self.signals.trace
         with self.own_code():
-            decisions = episode.run(self.algorithm.build(params), self._relay(params)).decisions
+            relay = self.relay(self.predictor, params)
+            decisions = episode.run(self.algorithm.build(params), relay).decisions
         metrics = {
             **episode.metrics(episode.costs(decisions)),
             "optimal_cost": float(episode.optimum.totals.mean()),
@@ -118,22 +116,10 @@ class TrackingTask(SmoothedTask):
         times = None if trace is None or trace.times is None else trace.times[: episode.rounds]
         return Simulation(metrics, decisions[0].numpy(force=True), times)
 
-    def _relay(self, params: Mapping[str, Any]) -> Relay:
-        """The predictor of `params`. On a trace, the defaults that it leaves rest on the past."""
-
-        def choose(history: History) -> Predictor:
-            part = copy(self.predictor)
-            part.context = history
-            return part.build(params)
-
-        if self.signals.trace:
-            return relearning(choose, self.signals.history)
-        return Relay(predictors=(self.predictor.build(params),))
-
     def controller(self, params: Mapping[str, Any]) -> Controller:
         from oco_core.controller import Controller
 
-        algorithm, relay = self.algorithm.build(params), self._relay(params)
+        algorithm, relay = self.algorithm.build(params), self.relay(self.predictor, params)
         episode, predictor = self.signals.served.alone(), relay.predictors[-1]
         rollout = episode.run(algorithm, relay)
         forecast = None
