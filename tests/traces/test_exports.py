@@ -59,9 +59,62 @@ def test_day_first_dates_sorted_as_text_are_not_taken_for_year_first(read):
     assert_array_equal(read(frame.sort_values("date")).values[:, 0], range(366))
 
 
-def test_a_day_is_not_taken_for_a_year(read):
-    with pytest.raises(InputError, match="lack a year"):
-        read(export("when", "D", "%b %d")[0])
+def yearless(times, spelling, header="date"):
+    return pd.DataFrame({header: times.strftime(spelling), "v": np.arange(len(times)) + 0.5})
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize(
+    ("spelling", "start", "freq", "rounds"),
+    [
+        ("%d-%b", "2022-12-25", "D", 800),
+        ("%d %B", "2023-02-20", "D", 30),
+        ("%b %d", "2023-12-25", "D", 150),
+        ("%b %d", "2024-01-05", "D", 20),
+        ("%a %b %d", "2024-01-01", "B", 100),
+        ("%b-%d", "2023-11-06", "W-MON", 60),
+        ("%b %d %H:%M:%S", "2024-01-05", "h", 100),
+        ("%d.%m.", "2023-12-25", "D", 150),
+        ("%m/%d %H:%M", "2023-12-30", "h", 100),
+        ("%m-%d", "2023-12-25", "D", 150),
+    ],
+)
+def test_dates_without_a_year_are_put_in_order(read, spelling, start, freq, rounds, direction):
+    frame = yearless(pd.date_range(start, periods=rounds, freq=freq), spelling)
+    trace = read(frame.drop(index=7)[::direction])
+    assert_array_equal(trace.values, frame[["v"]].mask(frame[["v"]] == 7.5))
+    assert trace.times is None
+
+
+def test_dates_without_a_year_need_rows_in_order_if_they_span_over_half_of_one(read):
+    frame = yearless(pd.date_range("2023-12-01", periods=300), "%d-%b", header="when")
+    assert_array_equal(read(frame[:150].sort_values("when")).values[:, 0], frame.v[:150])
+    stacked = pd.concat(frame.assign(site=site) for site in "ab")
+    for unsettled in (frame.sort_values("when"), stacked):
+        with pytest.raises(InputError, match="lack a year"):
+            read(unsettled)
+
+
+def test_a_day_without_a_year_joins_its_time_of_day(read):
+    hours = pd.date_range("2023-12-30", periods=100, freq="h")
+    frame = yearless(hours, "%d-%b").assign(hour=hours.hour)
+    assert_array_equal(read(frame[::-1]).values, frame[["v"]])
+
+
+def test_days_in_another_language_are_not_passed_over(read):
+    with pytest.raises(InputError, match="cannot be read"):
+        read(yearless(pd.date_range("2023-10-01", periods=20), "%d-Okt", header="Datum"))
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize(
+    ("header", "spelling", "freq", "rounds"),
+    [("Month", "%m", "MS", 12), ("Month", "%B", "MS", 30), ("hour", "%H", "h", 24)],
+)
+def test_a_count_that_goes_round_keeps_its_order(read, header, spelling, freq, rounds, direction):
+    times = pd.date_range("2023-07-01 06:00", periods=rounds, freq=freq)
+    frame = yearless(times, spelling, header)
+    assert_array_equal(read(frame[::direction]).values, frame[["v"]])
 
 
 def test_the_weeks_of_a_year_are_not_series(read):

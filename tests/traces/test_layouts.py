@@ -82,6 +82,23 @@ def test_parquet_workbooks_frames_and_series_read_alike(tmp_path):
         assert trace.step == pd.Timedelta("1h")
 
 
+@pytest.mark.parametrize(("ending", "encoding"), [("gz", "utf-16"), ("bz2", "utf-8")])
+def test_a_compressed_file_reads_as_it_does_unpacked(tmp_path, ending, encoding):
+    path = tmp_path / f"a.csv.{ending}"
+    FRAME.to_csv(path, index=False, encoding=encoding)
+    assert_array_equal(read_trace(path).values[:, 0], LOAD)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match=f"a.csv.{ending}: cannot be read"):
+        read_trace(path)
+
+
+def test_the_limit_is_on_the_unpacked_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "MAX_TEXT_BYTES", len(PLAIN) - 1)
+    FRAME.to_csv(tmp_path / "a.csv.gz", index=False)
+    with pytest.raises(InputError, match="when unpacked, and the limit"):
+        read_trace(tmp_path / "a.csv.gz")
+
+
 def test_an_array_keeps_its_gaps_and_is_not_shared():
     array = np.array([[np.nan, np.nan], [1.0, 2.0], [3.0, np.nan]])
     trace = read_trace(array)

@@ -6,6 +6,8 @@ import unicodedata
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
 _TH = "(?:st|nd|rd|th)?"
+_MONTH_NAME = rf"(?:{MONTHS})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?"
+_DAY_AND_MONTH = rf"\d\d?{_TH}[-/. ]*{_MONTH_NAME}\.?"
 
 # A currency sign or a short unit may stand beside a number, and accounts write -5 as (5) or 5-.
 NUMBER = re.compile(
@@ -23,7 +25,14 @@ DATE = re.compile(
     r"|(?:19|20)\d\d(?:[-/M]\d\d?|[- ]?Q[1-4])|\d\d?/\d{4}|(?:19|20)\d{6}(?=[T :_]\d)"
     rf"|(?:19|20)\d\d[-/ ](?:{MONTHS})[a-z]*|Q[1-4][-/ ]\d{{4}}|{WEEK_OF_YEAR}"
     rf"|(?:\d+{_TH}[-/. ]*)?(?:{MONTHS})[a-z]*[-/., ]*\d+{_TH}(?:[-/., ]+\d{{4}})?"
+    rf"|{_DAY_AND_MONTH}"
     r")(?:(?:[T ,_:]+| [-–@] )\d.*|Z)?",
+    re.IGNORECASE,
+)
+# Such as 5-Jan. But Jan-05 may be a month, and 1/5 a ratio.
+YEARLESS = re.compile(
+    rf"(?:{WEEKDAY})?(?:{_DAY_AND_MONTH}|{_MONTH_NAME}[-/. ]*\d\d?{_TH}"
+    r"|\d\d?[-/]\d\d?|\d\d?\.\d\d?\.)(?:,? +\d\d?(?::\d\d)+(?:\.\d+)?(?: ?[AP]M)?)?",
     re.IGNORECASE,
 )
 MARKER = re.compile(

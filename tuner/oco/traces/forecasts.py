@@ -7,18 +7,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from oco_core.limits import MAX_ROUNDS
 from tuner.errors import InputError
 from tuner.oco.traces.cells import bare
 from tuner.oco.traces.clock_changes import localized, zone_named
 from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, usual_step
 from tuner.oco.traces.keys import ForecastKeys, TraceKeys
-from tuner.oco.traces.limits import MAX_ROUNDS
 from tuner.oco.traces.reader import lay_out, read_duration
 from tuner.oco.traces.readings import keep_data_rows, read_values, take_readings, value_columns
 from tuner.oco.traces.reshape import series_names, split_series
 from tuner.oco.traces.sheet import Sheet, as_list, listed
 from tuner.oco.traces.sources import load_sheet
-from tuner.oco.traces.stamps import Stamps, read_stamps, to_ticks
+from tuner.oco.traces.spellings import read_stamps
+from tuner.oco.traces.stamps import Stamps, to_ticks
 from tuner.oco.traces.time_columns import find_times
 from tuner.oco.traces.trace import Floats, Trace
 from tuner.oco.traces.windows import Forecasts, Issues

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from oco_core.limits import MAX_ROUNDS, MAX_VALUES
 from tuner.errors import InputError
 from tuner.oco.traces.clock_changes import localized
 from tuner.oco.traces.grid import (
@@ -21,7 +22,6 @@ from tuner.oco.traces.grid import (
     usual_step,
 )
 from tuner.oco.traces.keys import TraceKeys
-from tuner.oco.traces.limits import MAX_CELLS, MAX_ROUNDS
 from tuner.oco.traces.readings import Readings, take_readings
 from tuner.oco.traces.sheet import counted
 from tuner.oco.traces.stamps import Stamps, to_ticks
@@ -131,10 +131,10 @@ def _check_span(readings: Readings, stamps: Stamps, grid: Grid) -> None:
 
 
 def _check_size(readings: Readings, rounds: int) -> None:
-    if rounds > MAX_ROUNDS or rounds * len(readings.names) > MAX_CELLS:
+    if rounds > MAX_ROUNDS or rounds * len(readings.names) > MAX_VALUES:
         raise InputError(
             f"{readings.origin}: has {rounds:,} rounds of {len(readings.names):,} series. The "
-            f"limits are {MAX_ROUNDS:,} rounds and {MAX_CELLS:,} values. "
+            f"limits are {MAX_ROUNDS:,} rounds and {MAX_VALUES:,} values. "
             "Set a longer `time_step`, or keep fewer series."
         )
 

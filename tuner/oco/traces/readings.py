@@ -16,7 +16,7 @@ from tuner.oco.traces.reshape import series_names, split_series, unfold
 from tuner.oco.traces.sheet import Sheet, as_list, counted, listed
 from tuner.oco.traces.sources import load_sheet
 from tuner.oco.traces.stamps import Stamps, to_ticks
-from tuner.oco.traces.time_columns import disagreement, find_times, is_counter
+from tuner.oco.traces.time_columns import disagreement, find_times, is_counter, starts_over
 from tuner.oco.traces.trace import Floats
 
 _FOOTER_ROWS = 30
@@ -178,9 +178,12 @@ def _time_order(
         sheet.notes.append(f"The clocks change as in {stamps.zone}; every reading is kept.")
     if not others and is_rising(stamps.ticks) and stamps.ticks[0] != NO_TIME:
         return stamps, slice(None)
+    is_count = not (stamps.dated or stamps.doubt or keys.time)
+    if is_count and starts_over(stamps, stamps.ticks[rows], series[rows]):
+        if rows.step == -1:
+            sheet.notes.append(f"Reversed the rows, since {stamps.name!r} runs backwards.")
+        return None, rows
     slots = len(distinct(stamps.ticks)) * (series.max() + 1)
-    if not stamps.dated and not keys.time and slots < len(series):
-        return None, slice(None)  # a counter that starts over, such as the hour of the day
     if others and slots < 0.75 * len(series) and (table := _forecast_table(times, series)):
         return table
     for other in others:

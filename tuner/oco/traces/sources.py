@@ -1,6 +1,7 @@
 """Loading text files, workbooks, Parquet files, frames and arrays into a `Sheet`."""
 
 import csv
+import io
 import math
 import zipfile
 from collections.abc import Sequence
@@ -12,11 +13,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from oco_core.limits import MAX_VALUES
 from tuner.errors import InputError
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.layout import SPACES, Layout, Row, column_names, find_layout, find_separator
-from tuner.oco.traces.limits import MAX_CELLS, MAX_COLUMNS, MAX_TEXT_BYTES, MAX_WORKBOOK_BYTES
 from tuner.oco.traces.sheet import Sheet, counted, listed
+
+MAX_TEXT_BYTES = 2_000_000_000  # unpacked
+MAX_WORKBOOK_BYTES = 500_000_000  # unpacked; its cells pass through Python objects
+MAX_COLUMNS = 5_000
 
 _HEAD_ROWS = 200  # the table must begin within these
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -79,7 +84,7 @@ def _from_parquet(path: Path) -> Sheet:
     import pyarrow.parquet
 
     metadata = pyarrow.parquet.read_metadata(path)
-    _check_size(path, metadata.num_rows * metadata.num_columns, MAX_CELLS, "cells")
+    _check_size(path, metadata.num_rows * metadata.num_columns, MAX_VALUES, "cells")
     return _from_frame(str(path), pd.read_parquet(path))
 
 
@@ -122,11 +127,10 @@ def _cell_text(cell: object) -> str:
 
 
 def _from_text(path: Path, keys: TraceKeys) -> Sheet:
-    _check_size(path, path.stat().st_size, MAX_TEXT_BYTES, "bytes")
-    encoding = keys.encoding or _encoding(path)
+    content = _unpacked(path)
+    encoding = keys.encoding or _encoding(path, content)
     try:
-        with path.open(encoding=encoding) as file:
-            lines = list(islice(file, _HEAD_ROWS)) or [""]
+        lines = list(islice(io.TextIOWrapper(io.BytesIO(content), encoding), _HEAD_ROWS)) or [""]
     except LookupError as error:
         raise InputError(f'`encoding` is {keys.encoding!r}; use one such as "cp1252".') from error
     lines[0] = lines[0].removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
@@ -138,18 +142,28 @@ def _from_text(path: Path, keys: TraceKeys) -> Sheet:
     skipped = ends[layout.start - 1] if layout.start else 0
     width = max(map(len, rows[layout.start if layout.header is None else layout.header :]))
     _check_size(path, width, MAX_COLUMNS, "columns")
-    frame = _read_body(path, encoding, separator, skipped, width)
+    frame = _read_body(content, encoding, separator, skipped, width)
     sheet = _below_header(Sheet(str(path), frame, "line", separator), rows, layout, skipped)
     if any(str(cell).count("\n") > 3 for cell in frame.iloc[-1]):
         raise sheet.error("a quotation mark opens here and is never closed.", -1)
     return sheet
 
 
-def _encoding(path: Path) -> str:
+def _unpacked(path: Path) -> bytes:
+    """The file's content. Arrow unpacks it if its name ends in .gz, .bz2, .lz4 or .zst."""
+    _check_size(path, path.stat().st_size, MAX_TEXT_BYTES, "bytes")
+    content = io.BytesIO()
+    with pa.input_stream(path) as stream:
+        while content.write(stream.read(2**24)):
+            _check_size(path, content.tell(), MAX_TEXT_BYTES, "bytes or more when unpacked")
+    return content.getvalue()
+
+
+def _encoding(path: Path, content: bytes) -> str:
     # These settings make it go by what decodes. Judged as prose, a table of figures in valid
     # UTF-8 can lose to another encoding.
-    match = charset_normalizer.from_path(
-        path, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
+    match = charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
     ).best()
     if match is None:
         raise InputError(
@@ -174,14 +188,21 @@ def _split(lines: Sequence[str], separator: str) -> tuple[list[Row], list[int]]:
     return [row for row, _ in numbered], [end for _, end in numbered]
 
 
-def _read_body(path: Path, encoding: str, separator: str, skipped: int, width: int) -> pd.DataFrame:
+def _read_body(
+    content: bytes, encoding: str, separator: str, skipped: int, width: int
+) -> pd.DataFrame:
     """Every cell below the first `skipped` lines, as text."""
     names = [str(column) for column in range(width)]
     if separator != SPACES:
         try:
             table = pyarrow.csv.read_csv(
-                path,
-                pyarrow.csv.ReadOptions(column_names=names, skip_rows=skipped, encoding=encoding),
+                pa.BufferReader(content),
+                pyarrow.csv.ReadOptions(
+                    column_names=names,
+                    skip_rows=skipped,
+                    encoding=encoding,
+                    block_size=max(2**20, 2**12 * width),  # or wide rows make many tiny chunks
+                ),
                 pyarrow.csv.ParseOptions(
                     delimiter=separator, ignore_empty_lines=False, newlines_in_values=True
                 ),
@@ -196,7 +217,7 @@ def _read_body(path: Path, encoding: str, separator: str, skipped: int, width: i
         except pa.ArrowInvalid:
             pass  # Arrow is several times faster, but only pandas takes rows of unequal length.
     return pd.read_csv(
-        path,
+        io.BytesIO(content),
         sep=r"\s+" if separator == SPACES else separator,
         names=names,
         skiprows=skipped,

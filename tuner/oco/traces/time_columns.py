@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tuner.oco.traces.cells import CLOCK, DATE, MONTHS, YEAR, bare, words
+from tuner.oco.traces.cells import CLOCK, DATE, MONTHS, YEARLESS, bare, words
 from tuner.oco.traces.clock_changes import midnights
 from tuner.oco.traces.grid import (
     DAY,
     HOUR,
     NO_TIME,
     SECOND,
+    Ticks,
     distinct,
     is_ordered,
     steadiness,
@@ -20,7 +21,8 @@ from tuner.oco.traces.grid import (
 )
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.sheet import Sheet, as_list
-from tuner.oco.traces.stamps import Stamps, added, read_stamps, scaled, times_of_day, to_ticks
+from tuner.oco.traces.spellings import read_stamps, times_of_day
+from tuner.oco.traces.stamps import Stamps, added, scaled, to_ticks
 from tuner.oco.traces.trace import Floats
 
 _TIME_NAME = re.compile(
@@ -33,6 +35,7 @@ _COUNTER_NAME = re.compile(
 _PART_OF_DAY = {"hour", "hr", "he", "stunde", "heure", "hora", "period", "interval"}
 _CALENDAR = ("year", "quarter", "month", "day", "hour", "minute", "second")
 _CODED = re.compile(r"(19|20)\d{6}|1\d{9}(000)?")  # 20240131, or Unix time
+_UNREAD = re.compile(r"(19|20)\d\d|^\d\d?[-.] ?[^\W\d]{3}")  # a year, or such as 5-Okt
 _STARTS = {"start", "begin", "beginning", "from", "von", "target", "valid"}
 _OTHER_EVENTS = {"end", "ending", "to", "bis", "publish", "published", "issue", "issued", "updated"}
 
@@ -56,6 +59,7 @@ def find_times(sheet: Sheet, keys: TraceKeys) -> tuple[list[Stamps], set[str]]:
     names = [name for name in sheet.names if name not in values]
     found = [stamps for name in names if (stamps := _dates_in(sheet, name, keys))]
     used = {stamps.name for stamps in found}
+    found = [stamps for stamps in found if stamps.dated] or found
     if len(found) > 1:  # such as the time of the export, the same on every row
         found = [stamps for stamps in found if len(distinct(stamps.ticks)) > 1] or found
     clocks = [name for name in names if sheet.mostly(name, CLOCK.fullmatch)]
@@ -90,6 +94,14 @@ def disagreement(chosen: Stamps, other: Stamps) -> str | None:
     return f"{chosen.name!r} and {other.name!r} {cause}. Set `time` to the one that counts."
 
 
+def starts_over(stamps: Stamps, ticks: Ticks, series: Ticks) -> bool:
+    """Whether `ticks`, oldest first, are of a count that goes round, as the hour of a day does."""
+    if len(distinct(ticks)) * (series.max() + 1) < len(series):
+        return True
+    goes_round = bare(stamps.name) in (*_CALENDAR[1:], "week")
+    return goes_round and bool((np.diff(ticks[series == series[0]]) < 0).sum() == 1)
+
+
 def _preference(name: str) -> int:
     """A reading belongs to the start of its interval, not to its end or its publication."""
     return bool(words(name) & _OTHER_EVENTS) - bool(words(name) & _STARTS)
@@ -110,9 +122,12 @@ def _dates_in(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
 
 def _numbered(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
     """A numeric column as times, without notes about a column that may not be used."""
-    if not sheet.holds_numbers(name):
+    if sheet.holds_numbers(name):
+        numbers = pd.to_numeric(sheet.text(name).str.replace(",", "."), errors="coerce")
+    elif bare(name) in _CALENDAR:
+        numbers = pd.Series(_figures(sheet, name), name=name)
+    else:
         return None
-    numbers = pd.to_numeric(sheet.text(name).str.replace(",", "."), errors="coerce")
     return read_stamps(Sheet(sheet.origin, numbers.to_frame()), name, keys)
 
 
@@ -157,6 +172,12 @@ def _without_dates(
     if clocks:
         return [read_stamps(sheet, clocks[0], keys)], set(clocks)
     for name in names:
+        is_named = _TIME_NAME.search(bare(name)) or bare(name) in ("day", "tag")
+        if is_named and sheet.mostly(name, YEARLESS.fullmatch):
+            days = read_stamps(sheet, name, keys)
+            if (days.ticks != NO_TIME).mean() > 0.9:  # unlike hours such as 13-14
+                return [days], {name}
+    for name in names:
         counts = _COUNTER_NAME.fullmatch(bare(name)) and bare(name) not in ("index", "unnamed0")
         counts = counts or _is_unnamed_time(sheet, name)
         if counts and (stamps := _numbered(sheet, name, keys)) and steadiness(stamps.ticks) >= 0.8:
@@ -164,7 +185,7 @@ def _without_dates(
     for name in names:
         cells = sheet.sample(name)
         is_text = not sheet.holds_numbers(name) and 2 * len(set(cells)) > len(cells)
-        if is_text and _TIME_NAME.search(bare(name)) and sheet.mostly(name, YEAR.search):
+        if is_text and _TIME_NAME.search(bare(name)) and sheet.mostly(name, _UNREAD.search):
             doubt = (
                 f"{name!r} holds times such as {cells[0]!r}, which cannot be read. Write them as "
                 '2024-01-31 13:30, or set `time` to "none" if the rows are in order.'
