@@ -4,7 +4,8 @@ only the solve of the same window, by parametrised CVXPY with Clarabel.
 Reading is `read_trace` on a CSV file of five million one-minute rows, against pandas' `read_csv`
 with date parsing, both in CPU time over all threads. The untidy file lacks one row in a thousand,
 and as many values are empty. Memory is the peak of a fresh process that reads the file and
-simulates MPC on it.
+simulates MPC on it. The long layout has 20 series down five million rows, which pandas must also
+pivot to a column each. The wide file has 2,500 rounds of 2,000 series.
 """
 
 import multiprocessing
@@ -31,6 +32,7 @@ from oco_core.smoothed import MPC, Tracking, simulate
 from tuner.oco.traces import read_trace
 
 ROWS, LOOKAHEAD, SEASON, SWITCHING_COST = 5_000_000, 24, 48, 2000.0
+LONG_SERIES, WIDE_SERIES = 20, 2000
 
 
 def demand(rounds: int) -> np.ndarray:
@@ -56,22 +58,43 @@ def live_step() -> Figure:
     return Figure.speed_up("A live step", ours, "CVXPY", theirs, target=3)
 
 
-def write_trace(path: Path, *, untidy: bool) -> None:
-    times, values = pd.date_range("2015", periods=ROWS, freq="min", unit="s"), demand(ROWS)
+def minutes(count: int) -> pd.DatetimeIndex:
+    return pd.date_range("2015", periods=count, freq="min", unit="s")
+
+
+def one_series(*, untidy: bool) -> pa.Table:
     fate = np.random.default_rng(1).random(ROWS) if untidy else np.full(ROWS, 0.5)
-    table = pa.table({"time": times, "load": pa.array(values, mask=fate > 0.999)})
-    pyarrow.csv.write_csv(table.filter(fate > 0.001), path)
+    table = pa.table({"time": minutes(ROWS), "load": pa.array(demand(ROWS), mask=fate > 0.999)})
+    return table.filter(fate > 0.001)
+
+
+def long_layout() -> pa.Table:
+    rounds = ROWS // LONG_SERIES
+    sites = pa.array(f"site {number}" for number in range(LONG_SERIES))
+    times, labels = minutes(rounds).repeat(LONG_SERIES), sites.take(np.arange(ROWS) % LONG_SERIES)
+    return pa.table({"time": times, "site": labels, "load": demand(ROWS)})
+
+
+def wide_layout() -> pa.Table:
+    series = demand(ROWS).reshape(WIDE_SERIES, -1)
+    meters = {f"meter {number}": values for number, values in enumerate(series)}
+    return pa.table({"time": minutes(series.shape[1]), **meters})
 
 
 def cpu_time(work: Callable[[], object]) -> float:
     return min(timeit.repeat(work, timer=time.process_time, number=1, repeat=3))
 
 
-def reading(name: str, path: Path) -> Figure:
-    ours = cpu_time(lambda: read_trace(path))
-    theirs = cpu_time(lambda: pd.read_csv(path, parse_dates=["time"]))
+def with_pandas(path: Path) -> pd.DataFrame:
+    frame = pd.read_csv(path, parse_dates=["time"])
+    return frame.pivot(index="time", columns="site", values="load") if "site" in frame else frame
+
+
+def reading(name: str, table: pa.Table, path: Path, target: float | None = None) -> Figure:
+    pyarrow.csv.write_csv(table, path)
+    ours, theirs = cpu_time(lambda: read_trace(path)), cpu_time(lambda: with_pandas(path))
     detail = f"{duration(ours)}; pandas {duration(theirs)}"
-    return Figure(name, ours / theirs, "× pandas' time", target=2, at_most=True, detail=detail)
+    return Figure(name, ours / theirs, "× pandas' time", target, at_most=True, detail=detail)
 
 
 def peak_gigabytes(path: Path) -> float:
@@ -83,9 +106,10 @@ def run() -> Iterable[Figure]:
     yield live_step()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "trace.csv")
-        for name, untidy in (("Reading 5 million rows", False), ("The same, untidy", True)):
-            write_trace(path, untidy=untidy)
-            yield reading(name, path)
+        yield reading("Reading 5 million rows", one_series(untidy=False), path, target=2)
+        yield reading("The same, untidy", one_series(untidy=True), path, target=2)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             peak = fresh.submit(peak_gigabytes, path).result()
-    yield Figure("Memory to read and simulate them", peak, "GB", target=2, at_most=True)
+        yield Figure("Memory to read and simulate them", peak, "GB", target=2, at_most=True)
+        yield reading("Reading a long layout", long_layout(), path)
+        yield reading("Reading a wide file", wide_layout(), path)

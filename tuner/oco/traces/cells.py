@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from itertools import islice
 
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
@@ -15,6 +17,15 @@ NUMBER = re.compile(
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][-+]?\d+)?)(?P<late_sign>-?)\)?"
     r"(?P<after> ?[%$€£¥]| ?°[CF]| [A-Za-z°μ][A-Za-z/]{0,5})?"
 )
+PLAIN = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")  # as programs write numbers
+THOUSANDS = {".": ",", ",": "."}  # by decimal mark
+WRITTEN_WITH = {
+    decimal: re.compile(
+        rf"(?:[1-9]\d{{0,2}}(?:[{thousands}' ]\d{{2,3}})*[{thousands}' ]\d{{3}}|\d*)"
+        rf"(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?"
+    )
+    for decimal, thousands in THOUSANDS.items()
+}
 YEAR = re.compile(r"(19|20)\d\d")
 CLOCK = re.compile(r"\d\d?(?::\d\d.*| ?[AP]M)", re.IGNORECASE)
 WEEK_OF_YEAR = r"((?:19|20)\d\d)[- ]?W(\d\d?)"
@@ -67,6 +78,15 @@ def is_number(cell: str) -> bool:
 def is_word(cell: str) -> bool:
     """Whether the cell holds text, as a name or a label does."""
     return not (MARKER.fullmatch(cell) or is_number(cell) or is_time(cell))
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark of most of the first five numbers that can be read in only one way."""
+    marked = (cell for cell in cells if "." in cell or "," in cell)
+    numbers = (parts["digits"] for cell in marked if (parts := NUMBER.fullmatch(cell)))
+    fits = ([mark for mark in ".," if WRITTEN_WITH[mark].fullmatch(digits)] for digits in numbers)
+    shown = list(islice((marks[0] for marks in fits if len(marks) == 1), 5))
+    return max(".,", key=shown.count) if shown else None
 
 
 def bare(name: str) -> str:

@@ -9,7 +9,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tuner.errors import InputError
-from tuner.oco.traces.grid import DAY, HOUR, NO_TIME, Ticks, distinct, is_rising, usual_step
+from tuner.oco.traces.grid import (
+    DAY,
+    HOUR,
+    NO_TIME,
+    Ticks,
+    distinct,
+    is_rising,
+    rows_of_each,
+    usual_step,
+)
 from tuner.oco.traces.stamps import Stamps, to_ticks
 
 # One zone for each widespread rule on when clocks change.
@@ -96,10 +105,12 @@ def _localize(ticks: Ticks, zone: ZoneInfo, summer: bool | NDArray[np.bool_]) ->
 
 def _comes_again(ticks: Ticks, series: Ticks) -> NDArray[np.bool_]:
     """Which rows have a time that their series has already passed."""
-    if is_rising(ticks):
-        return np.zeros(len(ticks), dtype=bool)
-    latest = pd.Series(ticks).groupby(series).cummax().groupby(series).shift(fill_value=NO_TIME)
-    behind = ticks <= latest.to_numpy()
-    if (latest.to_numpy()[behind] - ticks[behind] <= HOUR).all():
-        return behind
-    return pd.DataFrame({"series": series, "tick": ticks}).duplicated().to_numpy()  # not in order
+    again = np.zeros(len(ticks), dtype=bool)
+    for rows in () if is_rising(ticks) else rows_of_each(series):
+        own = ticks[rows]
+        latest = np.maximum.accumulate(own)[:-1]
+        if (own[1:] < latest - HOUR).any():  # not in order
+            again[rows] = pd.Index(own).duplicated()
+        else:
+            again[rows[1:]] = own[1:] <= latest
+    return again

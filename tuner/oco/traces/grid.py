@@ -48,9 +48,17 @@ def is_ordered(ticks: Ticks) -> bool:
 def distinct(ticks: Ticks) -> Ticks:
     """The times that occur, in order."""
     if not is_rising(ticks):
-        ticks = np.sort(ticks)
+        ticks = np.sort(ticks, kind="stable")  # which is quick on runs that are in order
         ticks = ticks[np.append(True, ticks[1:] != ticks[:-1])]
     return ticks[np.searchsorted(ticks, NO_TIME, side="right") :]
+
+
+def rows_of_each(series: NDArray[np.integer], count: int = 0) -> list[Ticks]:
+    """For each series 0, 1, ..., and at least `count` of them, its rows in order."""
+    narrow = series.astype(np.min_scalar_type(series.max()))  # which NumPy sorts by radix
+    return np.split(
+        narrow.argsort(kind="stable"), np.bincount(series, minlength=count).cumsum()[:-1]
+    )
 
 
 def usual_step(times: Ticks) -> int:

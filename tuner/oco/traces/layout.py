@@ -13,6 +13,7 @@ from tuner.oco.traces.sheet import as_list
 Row = list[str]
 
 SPACES = " "  # stands for any run of spaces and tabs
+_TELLING_COLUMNS = 100  # so many columns of figures show the layout of a wider table
 _COMMA_NUMBER = re.compile(r"[-+]?([\d. ]+(,\d+)?|\d{1,3}(,\d{3})+(\.\d+)?)")
 _SPACED_NUMBER = re.compile(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?")
 _UNIT = re.compile(r"[(\[].*[)\]]|[kMGT]?(W|Wh|VA|B|bps|bit/s)|%|°[CF]|[A-Z]{3}/\w+|units?")
@@ -45,7 +46,10 @@ def find_separator(lines: Sequence[str]) -> str:
 def find_layout(rows: Sequence[Row], keys: TraceKeys) -> Layout | None:
     """Where the names and the data are among the first rows, or None if there is no data."""
     width = max(map(len, rows), default=0)
-    rows = [[tidy(cell) for cell in row] + [""] * (width - len(row)) for row in rows]
+    middle = rows[len(rows) // 2] if rows else []
+    figures = [column for column, cell in enumerate(middle) if re.search(r"\d", cell)]
+    width = figures[_TELLING_COLUMNS] if len(figures) > _TELLING_COLUMNS else width
+    rows = [[tidy(cell) for cell in row[:width]] + [""] * (width - len(row)) for row in rows]
     filled = [row for row in rows if any(is_number(cell) or is_time(cell) for cell in row)]
     if not filled:
         return None

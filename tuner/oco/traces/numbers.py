@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,20 +9,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tuner.oco.traces.cells import MARKER, NUMBER, is_number, tidy
+from tuner.oco.traces.cells import (
+    MARKER,
+    NUMBER,
+    PLAIN,
+    THOUSANDS,
+    WRITTEN_WITH,
+    decimal_mark,
+    tidy,
+)
 from tuner.oco.traces.keys import TraceKeys
-from tuner.oco.traces.sheet import Sheet, counted, listed
+from tuner.oco.traces.sheet import Sheet, as_arrow, counted, listed
 from tuner.oco.traces.trace import Floats
 
-_THOUSANDS = {".": ",", ",": "."}  # by decimal mark
-_WRITTEN_WITH = {
-    decimal: re.compile(
-        rf"(?:[1-9]\d{{0,2}}(?:[{thousands}' ]\d{{2,3}})*[{thousands}' ]\d{{3}}|\d*)"
-        rf"(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?"
-    )
-    for decimal, thousands in _THOUSANDS.items()
-}
-_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _EITHER_WAY = r"[1-9]\d{0,2}[.,]\d{3}"
 _PREFIXES = {"": 1.0, "n": 1e-9, "μ": 1e-6, "m": 1e-3, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
 _PREFIXES |= {"T": 1e12, "Mil": 1e6, "Bil": 1e9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
@@ -36,8 +34,8 @@ def read_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
         values = column.to_numpy(np.float64, na_value=np.nan)
     else:
         values = _from_text(sheet, name, keys)
-    codes = [float(code) for code in keys.missing if _PLAIN.fullmatch(str(code))]
-    unusable = np.isinf(values) | np.isin(values, codes)
+    codes = [float(code) for code in keys.missing if PLAIN.fullmatch(str(code))]
+    unusable = np.isin(values, [*codes, np.inf, -np.inf])
     if not unusable.any():
         return values
     sheet.notes.append(
@@ -50,11 +48,11 @@ def read_numbers(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
 def _from_text(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
     """Arrow reads all the cells if it can, else the well-formed ones, and Python the odd ones."""
     decimal = keys.decimal or _decimal_mark(sheet, name)
-    if decimal == "." and all(map(_PLAIN.fullmatch, sheet.sample(name))):
+    if decimal == "." and sheet.is_plain(name):
         with contextlib.suppress(pa.ArrowInvalid):
-            return _cast(sheet.frame[name].astype("str"))
+            return _cast(sheet.frame[name])
     text = sheet.text(name)
-    thousands = _THOUSANDS[decimal]
+    thousands = THOUSANDS[decimal]
     usual = text.str.fullmatch(
         rf"-?([1-9][0-9]{{0,2}}([{thousands}][0-9]{{3}})+|[0-9]+)([{decimal}][0-9]+)?"
     ).to_numpy()
@@ -66,7 +64,7 @@ def _from_text(sheet: Sheet, name: str, keys: TraceKeys) -> Floats:
 
 
 def _cast(text: pd.Series) -> Floats:
-    return np.asarray(pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False))
+    return np.asarray(pc.cast(as_arrow(text), pa.float64()).to_numpy(zero_copy_only=False))
 
 
 def _odd_cells(sheet: Sheet, name: str, decimal: str, keys: TraceKeys, seen: set[str]) -> Floats:
@@ -82,7 +80,7 @@ def _odd_cells(sheet: Sheet, name: str, decimal: str, keys: TraceKeys, seen: set
         parts = NUMBER.fullmatch(cell)
         if cell in keys.missing or MARKER.fullmatch(cell) or not re.search(r"\d", cell):
             markers += [index] if cell else []
-        elif parts and _WRITTEN_WITH[decimal].fullmatch(parts["digits"]):
+        elif parts and WRITTEN_WITH[decimal].fullmatch(parts["digits"]):
             values[index] = _value(parts, decimal)
             units[index] = (parts["after"] or "").strip()
             currencies.add(parts["before"])
@@ -117,47 +115,34 @@ def _scales(sheet: Sheet, name: str, units: set[str]) -> dict[str, float]:
 
 
 def _value(parts: re.Match[str], decimal: str) -> float:
-    digits = re.sub(f"[{_THOUSANDS[decimal]}' ]", "", parts["digits"]).replace(decimal, ".")
+    digits = re.sub(f"[{THOUSANDS[decimal]}' ]", "", parts["digits"]).replace(decimal, ".")
     is_negative = parts["sign"] in ("-", "(") or parts["inner_sign"] or parts["late_sign"]
     return -float(digits) if is_negative else float(digits)
 
 
-def _digits(cells: Iterable[str]) -> list[str]:
-    return [parts["digits"] for cell in cells if (parts := NUMBER.fullmatch(cell))]
-
-
-def _marks_shown(cells: Iterable[str]) -> list[str]:
-    """The decimal mark of each cell that can be read in only one way."""
-    fits = (
-        [mark for mark, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(digits)]
-        for digits in _digits(cells)
-    )
-    return [marks[0] for marks in fits if len(marks) == 1]
-
-
 def _decimal_mark(sheet: Sheet, name: str) -> str:
     """The mark that the column shows; failing that the other columns, then the kind of file."""
-    if shown := _marks_shown(sheet.sample(name)):
-        return max(".,", key=shown.count)
-    text = sheet.frame[name].astype("str")
-    marked = text[text.str.contains("[.,]")].str.strip()
+    if shown := decimal_mark(sheet.sample(name)):
+        return shown
+    if not pc.any(pc.match_substring_regex(as_arrow(sheet.frame[name]), "[.,]")).as_py():
+        return "."
+    text = sheet.text(name)
+    marked = text[text.str.contains("[.,]")]
     either_way = marked.str.fullmatch(rf"[^\d.,]*{_EITHER_WAY}[^\d.,]*")
-    if shown := _marks_shown(map(tidy, marked[~either_way].head(1000))):
-        return max(".,", key=shown.count)
+    if shown := decimal_mark(map(tidy, marked[~either_way].head(1000))):
+        return shown
     if not either_way.any():
         return "."
+    if sheet.decimal_mark:
+        return sheet.decimal_mark
     doubtful = marked[either_way].iloc[0]
-    others = [cell for other in sheet.names for cell in sheet.sample(other)]
-    if shown := _marks_shown(filter(is_number, others)):
-        return max(".,", key=shown.count)
     # Among values such as 882 and 950, a 1.047 is a thousand and more.
     plain = text[text.str.fullmatch(r"\d{3}")]
     leading = marked[either_way].head(1000).str.extract(r"(\d+)")[0].astype(int)
     if min(len(plain), len(leading)) >= 3 and plain.astype(int).median() > 20 * leading.median():
         sheet.notes.append(f"Took the mark in {doubtful!r} to group thousands; see `decimal`.")
         return "," if "." in doubtful else "."
-    dotted_dates = any(re.match(r"\d\d?\.\d\d?\.\d\d", cell) for cell in others)
-    if sheet.separator != ";" and not dotted_dates:
+    if not sheet.suggests_commas:
         if "." in doubtful:
             return "."
         if sheet.separator == ",":
@@ -166,5 +151,5 @@ def _decimal_mark(sheet: Sheet, name: str) -> str:
     raise sheet.error(
         f"in {name!r}, the mark in {doubtful!r} could stand for decimals or for thousands. "
         'Set `decimal` to "." or ",".',
-        int(sheet.text(name).str.contains(doubtful, regex=False).to_numpy().argmax()),
+        int(text.str.contains(doubtful, regex=False).to_numpy().argmax()),
     )

@@ -18,6 +18,7 @@ from tuner.oco.traces.grid import (
     is_rising,
     lay_grid,
     open_slots,
+    rows_of_each,
     spread_repeats,
     usual_step,
 )
@@ -142,7 +143,10 @@ def _check_size(readings: Readings, rounds: int) -> None:
 def _settle_repeats(readings: Readings, stamps: Stamps, slots: Ticks, notes: list[str]) -> Ticks:
     """The slots once repeats are spread over the gaps that they fill. The rest are averaged."""
     settled = slots.copy()
-    for rows in pd.Series(slots).groupby(readings.series).indices.values():
+    repeating = [rows for rows in rows_of_each(readings.series) if not is_rising(slots[rows])]
+    if not repeating:
+        return slots
+    for rows in repeating:
         settled[rows] = spread_repeats(slots[rows], stamps.ticks[rows], readings.values[rows])
     if (moved := settled != slots).any():
         notes.append(

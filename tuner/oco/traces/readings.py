@@ -1,6 +1,7 @@
 """The values of a file in time order, before anything is done about gaps and repeats."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, is_rising
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.numbers import read_numbers
 from tuner.oco.traces.reshape import series_names, split_series, unfold
-from tuner.oco.traces.sheet import Sheet, as_list, counted, listed
+from tuner.oco.traces.sheet import Sheet, as_list, as_text, counted, listed
 from tuner.oco.traces.sources import load_sheet
 from tuner.oco.traces.stamps import Stamps, to_ticks
 from tuner.oco.traces.time_columns import disagreement, find_times, is_counter, starts_over
@@ -80,11 +81,10 @@ def value_columns(sheet: Sheet, names: list[str]) -> list[str]:
 def read_values(sheet: Sheet, columns: list[str], keys: TraceKeys) -> Floats:
     """The columns side by side, (rows, columns); each must hold some value."""
     values = np.column_stack([read_numbers(sheet, name, keys) for name in columns])
-    for name, column in zip(columns, values.T, strict=True):
-        if np.isnan(column).all():
-            others = [o for o in sheet.names if o != name and sheet.holds_numbers(o)]
-            remedy = f" Columns that do: {listed(others)}." if others else ""
-            raise sheet.error(f"the column {name!r} holds no numbers.{remedy}")
+    for name in compress(columns, np.isnan(values).all(axis=0)):
+        others = [other for other in sheet.names if other != name and sheet.holds_numbers(other)]
+        remedy = f" Columns that do: {listed(others)}." if others else ""
+        raise sheet.error(f"the column {name!r} holds no numbers.{remedy}")
     return values
 
 
@@ -128,7 +128,7 @@ def _unreadable_time(sheet: Sheet, stamps: Stamps, position: int) -> Exception:
 
 
 def _is_filled(frame: pd.DataFrame) -> NDArray[np.bool_]:
-    return np.any([Sheet("", frame).text(name) != "" for name in frame.columns], axis=0)
+    return np.any([as_text(column) != "" for _, column in frame.items()], axis=0)
 
 
 def _is_summary(cells: list[str]) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from tuner.oco.traces.cells import CLOCK, DATE, MONTHS, YEAR, bare, is_time, tidy
-from tuner.oco.traces.grid import Ticks, distinct, steadiness
+from tuner.oco.traces.grid import Ticks, distinct, rows_of_each, steadiness
 from tuner.oco.traces.keys import TraceKeys
-from tuner.oco.traces.sheet import Sheet, as_list, listed
+from tuner.oco.traces.sheet import Sheet, as_list, as_text, choose, listed
 
 _HOUR_NAME = re.compile(r"(?:h|he|hr|hour)?(\d\d?)")
 _MONTH_NAME = re.compile(rf"(?:{MONTHS})[a-z]*")
@@ -37,7 +37,7 @@ def unfold(sheet: Sheet, keys: TraceKeys) -> None:
     if len(across) < 3 or set(as_list(keys.column)) & set(across):
         return
     rest = [name for name in sheet.names if name not in across]
-    has_days = any(sheet.mostly(name, DATE.fullmatch) for name in rest)
+    has_days = any(sheet.holds(name, DATE) for name in rest)
     if has_days != all(CLOCK.fullmatch(name) or name in hours for name in across):
         return
     labels = [name for name in rest if not sheet.holds_numbers(name) or name == rest[0]]
@@ -55,11 +55,13 @@ def split_series(sheet: Sheet, ticks: Ticks | None, spare: list[str], keys: Trac
     group, labels = _find_series(sheet, ticks, spare, keys)
     if labels is None:
         return Split([], [""], slice(None), np.zeros(len(sheet.frame), np.int64))
-    options = sorted(labels.unique())
+    options = labels.categories.tolist()
     sheet.notes.append(f"{listed(group)} tells the series apart: {listed(options)}.")
-    named = (sheet.choose(name, options, "series") for name in as_list(keys.series))
+    named = (choose(sheet.origin, name, options, "series") for name in as_list(keys.series))
     wanted = list(dict.fromkeys(named)) or options
-    series = pd.Index(wanted).get_indexer(pd.Index(labels))
+    series = pd.Index(wanted).get_indexer(labels.categories)[labels.codes]
+    if len(wanted) == len(options):
+        return Split(group, wanted, slice(None), series)
     rows = series >= 0
     sheet.frame = sheet.frame[rows]
     return Split(group, wanted, rows, series[rows])
@@ -76,7 +78,7 @@ def series_names(labels: list[str], columns: list[str]) -> list[str]:
 
 def _find_series(
     sheet: Sheet, ticks: Ticks | None, candidates: list[str], keys: TraceKeys
-) -> tuple[list[str], pd.Series | None]:
+) -> tuple[list[str], pd.Categorical | None]:
     """In a long layout, the columns that tell the series apart, and each row's series."""
     if keys.group:
         group = [sheet.find(keys.group)]
@@ -87,16 +89,16 @@ def _find_series(
     text = [name for name in candidates if not sheet.holds_numbers(name) and sheet.sample(name)]
     for name in text if wanted else []:
         labels = _labels(sheet, [name])
-        if wanted <= set(map(bare, labels.unique())) and _tells_apart(labels, ticks):
+        if wanted <= set(map(bare, labels.categories)) and _tells_apart(labels, ticks):
             return [name], labels
     if ticks is not None and len(distinct(ticks)) < 0.9 * len(ticks):
         varied = [name for name in text if len(set(sheet.sample(name))) > 1]
         singles = [[name] for name in text + [name for name in candidates if name not in text]]
         for group in [*singles, varied] if varied else singles:
             labels = _labels(sheet, group)
-            if group[0] not in text and labels.str.contains(r"[.,]\d*[1-9]").any():
+            if group[0] not in text and labels.categories.str.contains(r"[.,]\d*[1-9]").any():
                 continue  # a series may go by a whole number, but a fraction is a measurement
-            if labels.nunique() <= len(ticks) / 3 and _tells_apart(labels, ticks):
+            if len(labels.categories) <= len(ticks) / 3 and _tells_apart(labels, ticks):
                 return group, labels
     if ticks is not None and text and steadiness(ticks) < 0.8:
         for name in text:
@@ -109,25 +111,27 @@ def _find_series(
     return [], None
 
 
-def _labels(sheet: Sheet, group: list[str]) -> pd.Series:
-    labels = sheet.text(group[0])
+def _labels(sheet: Sheet, group: list[str]) -> pd.Categorical:
+    """Each row's label. The categories are in order."""
+    column = sheet.frame[group[0]]
     for name in group[1:]:
-        labels = labels + " " + sheet.text(name)
-    return labels
+        column = as_text(column) + " " + sheet.text(name)
+    codes, cells = pd.factorize(column, use_na_sentinel=False)
+    return pd.Categorical(as_text(pd.Series(cells)))[codes]
 
 
-def _keep_own_time(labels: pd.Series, ticks: Ticks) -> bool:
+def _keep_own_time(labels: pd.Categorical, ticks: Ticks) -> bool:
     """Whether each label is sampled steadily all along, as hosts are that share no clock."""
-    if not 1 < labels.nunique() <= len(ticks) / 10:
+    if not 1 < len(labels.categories) <= len(ticks) / 10:
         return False
-    each = (ticks[rows] for rows in labels.groupby(labels).indices.values())
+    each = (ticks[rows] for rows in rows_of_each(labels.codes))
     return all(steadiness(own) >= 0.9 and np.ptp(own) > 0.8 * np.ptp(ticks) for own in each)
 
 
-def _tells_apart(labels: pd.Series, ticks: Ticks | None) -> bool:
+def _tells_apart(labels: pd.Categorical, ticks: Ticks | None) -> bool:
     """Whether each label has one row a time, and the labels run side by side for some rounds."""
     if ticks is None:
         return True
-    pairs = pd.DataFrame({"label": pd.factorize(labels)[0], "tick": ticks})
-    filled = len(ticks) / (labels.nunique() * len(distinct(ticks)))
-    return bool(pairs.duplicated().mean() < 0.1 and filled > 0.2)
+    if len(ticks) <= 0.2 * len(labels.categories) * len(distinct(ticks)):
+        return False
+    return sum(len(distinct(ticks[rows])) for rows in rows_of_each(labels.codes)) > 0.9 * len(ticks)

@@ -1,15 +1,19 @@
 """A table of named columns, as found in a file, before any cell is interpreted."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from tuner.errors import InputError, nearest
-from tuner.oco.traces.cells import MARKER, bare, is_number, tidy
+from tuner.oco.traces.cells import MARKER, PLAIN, bare, decimal_mark, is_number, tidy
 
 _SAMPLE_CELLS = 60
+_ALL_PLAIN = re.compile(rf"(?:{PLAIN.pattern}\n)+")
 
 
 @dataclass
@@ -21,11 +25,11 @@ class Sheet:
     row_word: str = "row"
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
-    _samples: dict[str, list[str]] = field(default_factory=dict)
+    _samples: dict[str, tuple[list[str], bool]] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
-        return list(self.frame.columns)
+        return self.frame.columns.tolist()
 
     def place(self, position: int) -> str:
         """Where the file has the row at `position`, such as "line 12"."""
@@ -38,44 +42,84 @@ class Sheet:
 
     def find(self, name: str) -> str:
         """The column that the user means by `name`."""
-        return self.choose(name, self.names, "column")
-
-    def choose(self, name: str, options: Sequence[str], what: str) -> str:
-        """The one option that `name` means, whatever its letter case and spacing."""
-        found = [name] if name in options else [o for o in options if bare(o) == bare(name)]
-        if len(found) == 1:
-            return found[0]
-        longer = [option for option in options if bare(name) in bare(option)]
-        hint = f"Did you mean {longer[0]!r}? " if longer else nearest(name, options)
-        raise self.error(f"there is no {what} {name!r}. {hint}It has {listed(options)}.")
+        return choose(self.origin, name, self.names, "column")
 
     def text(self, name: str) -> "pd.Series[str]":
-        """A column as text without padding; an absent cell is empty."""
-        return self.frame[name].astype("str").fillna("").str.strip(' \t"\N{NO-BREAK SPACE}')
+        return as_text(self.frame[name])
 
     def sample(self, name: str) -> list[str]:
         """Some cells from all over a column, leaving out those that mark a missing value."""
-        if name not in self._samples:
-            column = self.frame[name]
-            self._samples[name] = _spread(column) or _spread(column.dropna().drop_duplicates())
-        return self._samples[name]
+        return self._sampled(name)[0]
+
+    def is_plain(self, name: str) -> bool:
+        """Whether the sample is all plain numbers, which spares a wide table the other tests."""
+        return self._sampled(name)[1]
 
     def mostly(self, name: str, test: Callable[[str], object]) -> bool:
         """Whether at least half of the cells that hold something pass the test."""
         cells = self.sample(name)
         return bool(cells) and 2 * sum(bool(test(cell)) for cell in cells) >= len(cells)
 
+    def holds(self, name: str, spelling: re.Pattern[str]) -> bool:
+        """Whether a column is mostly text with this spelling, which no plain number has."""
+        return not self.is_plain(name) and self.mostly(name, spelling.fullmatch)
+
     def holds_numbers(self, name: str) -> bool:
-        return self.mostly(name, is_number)
+        return self.is_plain(name) or self.mostly(name, is_number)
+
+    @cached_property
+    def decimal_mark(self) -> str | None:
+        """The mark that the columns of numbers show, if any does."""
+        numeric = filter(self.holds_numbers, self.names)
+        return decimal_mark(cell for name in numeric for cell in self.sample(name))
+
+    @cached_property
+    def suggests_commas(self) -> bool:
+        """Whether its separator or its dates are those of a country that writes 1,5."""
+        dotted = re.compile(r"\d\d?\.\d\d?\.\d\d.*")
+        return self.separator == ";" or any(self.holds(name, dotted) for name in self.names)
+
+    def _sampled(self, name: str) -> tuple[list[str], bool]:
+        if name not in self._samples:
+            cells, is_plain = _spread(column := self.frame[name])
+            self._samples[name] = (
+                (cells, is_plain) if cells else _spread(column.dropna().drop_duplicates())
+            )
+        return self._samples[name]
 
 
-def _spread(column: pd.Series) -> list[str]:
-    positions = np.linspace(0, len(column) - 1, min(len(column), _SAMPLE_CELLS)).astype(int)
+def _spread(column: pd.Series) -> tuple[list[str], bool]:
+    array, count = column.array, min(len(column), _SAMPLE_CELLS)
+    positions = np.arange(count) * (len(array) - 1) // max(count - 1, 1)
     # Arrow would join all the chunks of a long column to take scattered cells from it.
-    array = column.array
-    taken = array.take(positions).tolist() if len(array) < 50_000 else [array[p] for p in positions]
-    cells = (tidy(str(cell)).strip('"') for cell in taken)
-    return [cell for cell in cells if not MARKER.fullmatch(cell)]
+    is_short = len(array) < 50_000
+    taken = np.asarray(array.take(positions), object) if is_short else (array[p] for p in positions)
+    cells = [cell for cell in map(str, taken) if cell != "nan"]
+    if _ALL_PLAIN.fullmatch("\n".join([*cells, ""])):
+        return cells, True
+    cells = [tidy(cell).strip('"') for cell in cells]
+    return [cell for cell in cells if not MARKER.fullmatch(cell)], False
+
+
+def as_text(column: pd.Series) -> "pd.Series[str]":
+    """A column as text without padding; an absent cell is empty."""
+    return column.astype("str").fillna("").str.strip(' \t"\N{NO-BREAK SPACE}')
+
+
+def as_arrow(column: pd.Series) -> pa.Array:
+    """A column as Arrow's text, just as it is; an absent cell is null."""
+    is_text = isinstance(column.dtype, pd.StringDtype)
+    return pa.array((column if is_text else column.astype("str")).array)
+
+
+def choose(origin: object, name: str, options: Sequence[str], what: str) -> str:
+    """The one option that `name` means, whatever its letter case and spacing."""
+    found = [name] if name in options else [o for o in options if bare(o) == bare(name)]
+    if len(found) == 1:
+        return found[0]
+    longer = [option for option in options if bare(name) in bare(option)]
+    hint = f"Did you mean {longer[0]!r}? " if longer else nearest(name, options)
+    raise InputError(f"{origin}: there is no {what} {name!r}. {hint}It has {listed(options)}.")
 
 
 def listed(items: Iterable[object], most: int = 40) -> str:

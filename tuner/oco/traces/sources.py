@@ -17,7 +17,7 @@ from oco_core.limits import MAX_VALUES
 from tuner.errors import InputError
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.layout import SPACES, Layout, Row, column_names, find_layout, find_separator
-from tuner.oco.traces.sheet import Sheet, counted, listed
+from tuner.oco.traces.sheet import Sheet, choose, counted, listed
 
 MAX_TEXT_BYTES = 2_000_000_000  # unpacked
 MAX_WORKBOOK_BYTES = 500_000_000  # unpacked; its cells pass through Python objects
@@ -100,7 +100,7 @@ def _from_workbook(path: Path, keys: TraceKeys) -> Sheet:
         with CalamineWorkbook.from_path(path) as book:
             titles = book.sheet_names
             if keys.sheet is not None:
-                titles = [Sheet(str(path), pd.DataFrame()).choose(keys.sheet, titles, "sheet")]
+                titles = [choose(path, keys.sheet, titles, "sheet")]
             pages = {
                 title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles
             }
@@ -151,12 +151,13 @@ def _from_text(path: Path, keys: TraceKeys) -> Sheet:
 
 def _unpacked(path: Path) -> bytes:
     """The file's content. Arrow unpacks it if its name ends in .gz, .bz2, .lz4 or .zst."""
-    _check_size(path, path.stat().st_size, MAX_TEXT_BYTES, "bytes")
-    content = io.BytesIO()
+    size, parts = path.stat().st_size, []
+    _check_size(path, size, MAX_TEXT_BYTES, "bytes")
     with pa.input_stream(path) as stream:
-        while content.write(stream.read(2**24)):
-            _check_size(path, content.tell(), MAX_TEXT_BYTES, "bytes or more when unpacked")
-    return content.getvalue()
+        while part := stream.read(max(size, 2**24)):
+            parts.append(part)
+            _check_size(path, sum(map(len, parts)), MAX_TEXT_BYTES, "bytes or more when unpacked")
+    return b"".join(parts)
 
 
 def _encoding(path: Path, content: bytes) -> str:
@@ -201,7 +202,7 @@ def _read_body(
                     column_names=names,
                     skip_rows=skipped,
                     encoding=encoding,
-                    block_size=max(2**20, 2**12 * width),  # or wide rows make many tiny chunks
+                    block_size=max(2**20, 2**14 * width),  # or wide rows make many tiny chunks
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=separator, ignore_empty_lines=False, newlines_in_values=True
@@ -244,7 +245,7 @@ def _layout(path: Path, rows: Sequence[Row], keys: TraceKeys) -> Layout:
 def _below_header(sheet: Sheet, rows: Sequence[Row], layout: Layout, skipped: int) -> Sheet:
     """Name the sheet's columns and number its rows."""
     header = [] if layout.header is None else rows[layout.header]
-    sheet.frame.columns = pd.Index(column_names(header, sheet.frame.shape[1]))
+    sheet.frame.columns = pd.Index(column_names(header, sheet.frame.shape[1]), dtype=object)
     sheet.frame.index = pd.RangeIndex(skipped + 1, skipped + 1 + len(sheet.frame))
     for name in sheet.names[len(header) :] if header else []:
         numeric = sheet.text(name).str.fullmatch(r"[\d.]+").to_numpy()

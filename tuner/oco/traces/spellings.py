@@ -32,7 +32,7 @@ from tuner.oco.traces.grid import (
 )
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.numbers import read_numbers
-from tuner.oco.traces.sheet import Sheet
+from tuner.oco.traces.sheet import Sheet, as_arrow
 from tuner.oco.traces.stamps import Stamps, added, scaled, to_ticks
 from tuner.oco.traces.trace import Floats
 
@@ -70,10 +70,10 @@ def read_stamps(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps:
     if sheet.mostly(name, weeks.fullmatch):
         mondays = sheet.text(name).str.replace(weeks, r"\1 \2 1", regex=True)
         return Stamps(name, to_ticks(pd.to_datetime(mondays, format="%G %V %u", errors="coerce")))
-    if sheet.holds_numbers(name) and not sheet.mostly(name, YEARLESS.fullmatch):
+    if sheet.holds_numbers(name) and not sheet.holds(name, YEARLESS):
         numbers = read_numbers(sheet, name, TraceKeys(decimal=keys.decimal))
         return coded_stamps(name, numbers) or Stamps(name, scaled(numbers, SECOND), dated=False)
-    if sheet.mostly(name, CLOCK.fullmatch):
+    if sheet.holds(name, CLOCK):
         ticks = times_of_day(sheet, name)
         valid = ticks != NO_TIME
         ticks[valid] = np.unwrap(ticks[valid], period=DAY)
@@ -113,8 +113,7 @@ def _iso_stamps(sheet: Sheet, name: str) -> Stamps | None:
         return None
     zoned = re.search(r":\d\d(\.\d+)?(Z|[-+][\d:]+)$", cells[0])
     try:
-        text = pa.array(sheet.frame[name].astype("str"))
-        times = pc.cast(text, pa.timestamp("us", "UTC" if zoned else None))
+        times = pc.cast(as_arrow(sheet.frame[name]), pa.timestamp("us", "UTC" if zoned else None))
     except pa.ArrowInvalid:
         return None
     ticks = times.cast(pa.int64()).fill_null(NO_TIME).to_numpy()
@@ -136,7 +135,7 @@ def _written_stamps(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps:
     if not keys.date_order and sheet.mostly(name, re.compile(r"\d\d?/").match):
         orders.reverse()  # where it makes no difference, slashes suggest the American order
     readings = {order: _days(spelled, order) for order in orders}
-    yearless = sheet.mostly(name, YEARLESS.fullmatch) and (
+    yearless = sheet.holds(name, YEARLESS) and (
         since_midnight.any() or not _are_months(spelled, readings[orders[0]])
     )
     if yearless:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import InputError
+from tuner.oco.traces.grid import rows_of_each
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.reader import lay_out
 from tuner.oco.traces.readings import take_readings
@@ -17,11 +18,8 @@ def summarise(source: object, keys: TraceKeys) -> dict[str, Any]:
     Where the times are ambiguous the figures are still given, and `problem` says what to settle.
     """
     readings = take_readings(source, keys)
-    series = [
-        column
-        for number in range(len(readings.labels))
-        for column in readings.values[readings.series == number].T
-    ]
+    each = rows_of_each(readings.series, len(readings.labels))
+    series = [column for rows in each for column in readings.values[rows].T]
     summary = {
         "file": readings.origin,
         "columns": readings.columns,

@@ -18,24 +18,27 @@ def suspect_values(trace: Trace) -> list[str]:
 
 
 def _notes(trace: Trace) -> Iterator[str]:
-    for name, values in zip(trace.columns, trace.values.T, strict=True):
-        sample = values[:: 1 + len(values) // _SAMPLE_ROUNDS]
-        sample = sample[~np.isnan(sample)]
-        if len(sample) < 20:
-            continue
-        lowest, low, high = np.quantile(sample, [0.02, 0.1, 0.9])
-        reach = 10 * (high - low)
-        spikes = (values > high + reach) | (values < low - reach)
-        if reach > 0 and spikes.any():
-            row = int(np.abs(np.where(spikes, values - low, 0)).argmax())
+    values = trace.values
+    ordered = np.sort(values[:: 1 + len(values) // _SAMPLE_ROUNDS], axis=0)  # NaN comes last
+    counts = np.count_nonzero(~np.isnan(ordered), axis=0)
+    ranks = np.outer([0.02, 0.1, 0.9], counts - 1).round().astype(int)
+    lowest, low, high = np.where(counts >= 20, np.take_along_axis(ordered, ranks, 0), np.nan)
+    reach = np.where(high > low, 10 * (high - low), np.nan)
+    spikes = (values > high + reach) | (values < low - reach)
+    zeros = (values == 0) & (lowest > 0.05 * high) & (high > 0)
+    for at in np.flatnonzero((spikes | zeros).any(axis=0)):
+        name = trace.columns[at]
+        if count := spikes[:, at].sum():
+            row = int(np.abs(np.where(spikes[:, at], values[:, at] - low[at], 0)).argmax())
             yield (
-                f"{name!r} has {counted(spikes.sum(), 'suspect spike')}, up to "
-                f"{values[row]:.10g} at {_when(trace, row)}; kept."
+                f"{name!r} has {counted(count, 'suspect spike')}, up to "
+                f"{values[row, at]:.10g} at {_when(trace, row)}; kept."
             )
-        if lowest > 0.05 * high > 0 and (zeros := values == 0).any():
+        if count := zeros[:, at].sum():
             yield (
-                f"{name!r} has {counted(zeros.sum(), 'suspect zero')}, the first at "
-                f"{_when(trace, int(zeros.argmax()))}; kept. To drop zeros, set `missing` to [0]."
+                f"{name!r} has {counted(count, 'suspect zero')}, the first at "
+                f"{_when(trace, int(zeros[:, at].argmax()))}; kept. To drop zeros, set `missing` "
+                "to [0]."
             )
 
 

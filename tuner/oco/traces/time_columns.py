@@ -62,7 +62,7 @@ def find_times(sheet: Sheet, keys: TraceKeys) -> tuple[list[Stamps], set[str]]:
     found = [stamps for stamps in found if stamps.dated] or found
     if len(found) > 1:  # such as the time of the export, the same on every row
         found = [stamps for stamps in found if len(distinct(stamps.ticks)) > 1] or found
-    clocks = [name for name in names if sheet.mostly(name, CLOCK.fullmatch)]
+    clocks = [name for name in names if sheet.holds(name, CLOCK)]
     parts = [min(clocks, key=_preference)] if clocks else _numbered_parts(sheet, names, found)
     if found and parts and all((distinct(s.ticks) % DAY == 0).all() for s in found):
         return [_with_part_of_day(sheet, days, parts, keys) for days in found], used | set(parts)
@@ -108,7 +108,7 @@ def _preference(name: str) -> int:
 
 
 def _dates_in(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
-    if sheet.mostly(name, DATE.fullmatch):
+    if sheet.holds(name, DATE):
         return read_stamps(sheet, name, keys)
     if name == "column 1" and len(sheet.names) > 1 and sheet.separator:
         stamps = _numbered(sheet, name, keys) if sheet.mostly(name, _CODED.fullmatch) else None
@@ -173,7 +173,7 @@ def _without_dates(
         return [read_stamps(sheet, clocks[0], keys)], set(clocks)
     for name in names:
         is_named = _TIME_NAME.search(bare(name)) or bare(name) in ("day", "tag")
-        if is_named and sheet.mostly(name, YEARLESS.fullmatch):
+        if is_named and sheet.holds(name, YEARLESS):
             days = read_stamps(sheet, name, keys)
             if (days.ticks != NO_TIME).mean() > 0.9:  # unlike hours such as 13-14
                 return [days], {name}
