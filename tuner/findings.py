@@ -28,10 +28,6 @@ class Interval(Record):
     low: float
     high: float
 
-    @property
-    def tie(self) -> bool:
-        return self.low <= 0 <= self.high
-
 
 class Row(Record):
     """One contender on the held-out data.
@@ -119,7 +115,7 @@ class Findings(Record):
 
 def standing(saving: Interval, loss: float) -> Standing:
     """Where the tuned setting stands against a rival, given the rival's loss."""
-    if saving.tie or abs(saving.mean) <= NEGLIGIBLE * abs(loss):
+    if saving.low <= 0 <= saving.high or abs(saving.mean) <= NEGLIGIBLE * abs(loss):
         return "tied"
     return "ahead" if saving.mean > 0 else "behind"
 

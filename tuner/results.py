@@ -86,6 +86,21 @@ class Results:
         return found.trial
 
     @property
+    def cautions(self) -> list[str]:
+        """What to bear in mind about the best trial."""
+        found, said = self.recommendation, []
+        if found and not self.goal.feasible(found.trial):
+            said.append("No trial kept the limits; this setting comes nearest.")
+        if found and found.estimated:
+            said.append("The objective is noisy, so that is an estimate, not the luckiest draw.")
+        return said
+
+    @property
+    def value_label(self) -> str:
+        """What to call a trial's value, for want of a better name."""
+        return next(iter(self.goal.objectives), "loss" if self.goal.sign > 0 else "value")
+
+    @property
     def pareto(self) -> list[Trial]:
         """The trials within the limits that no other beats on every objective."""
         return pareto(self.goal, self.trials)
@@ -110,6 +125,10 @@ class Results:
         with self._ledger.held():
             for file in files:
                 verdict.attach(self._ledger, file)
+
+    def has_changed(self, file: str) -> bool:
+        """Whether a file in the study's folder has been rewritten since it was attached."""
+        return verdict.has_changed(self._ledger, file)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each trial."""

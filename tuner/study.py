@@ -11,6 +11,7 @@ from tuner import warm_start as warm
 from tuner.errors import InputError, StudyError
 from tuner.notes import say
 from tuner.results import Results
+from tuner.running.command import Command
 from tuner.running.desk import Desk
 from tuner.running.loop import Loop, Stop
 from tuner.running.options import MAX_TRIALS, Options, check_whole
@@ -139,6 +140,10 @@ class Study(Results):
         block at the block's end.
         """
         checked = Options.of(objective, self.space, self.goal, trials=trials, **options)
+        if isinstance(objective, Command):
+            searched = (name for name, one in self.space.parameters.items() if one.size != 1)
+            for name in objective.leaves_out(n for n in searched if n not in self.space.parents):
+                say(f"The command never gets {name!r}, which is searched. Add {{{name}}} to it.")
         try:
             self._take_code(code_of(objective))
             with self._desk.running_trials():

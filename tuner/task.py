@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from tuner.trial import Params, Result
+from tuner.trial import Params
 
 if TYPE_CHECKING:
     from tuner.findings import Findings
@@ -39,16 +39,6 @@ class About:
     experiment: str | None = None
 
 
-class BatchObjective(Protocol):
-    """An objective that is cheaper for several settings at once, or for a part of its work."""
-
-    lanes: int
-    """How many settings are best asked for together."""
-
-    def measure(self, settings: Sequence[Params], share: float = 1.0) -> list[Result | Exception]:
-        """An outcome for each setting, from `share` of the data. One failure spares the rest."""
-
-
 class Task(ABC):
     """A loaded study file.
 
@@ -77,7 +67,7 @@ class Task(ABC):
     @property
     @abstractmethod
     def objective(self) -> Any:
-        """What `Study.optimize` runs: a function, or a `BatchObjective`."""
+        """What `Study.optimize` runs: a function, or a batch objective."""
 
     @property
     @abstractmethod

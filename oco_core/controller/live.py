@@ -78,6 +78,11 @@ class Controller:
         """How many rounds of outside forecasts a decision uses; 0 if it uses none."""
         return 0 if self.predictor.outside == "none" else self._family.leads
 
+    @property
+    def design(self) -> Any:
+        """The problem, the algorithm and the predictor as JSON: all that rounds never change."""
+        return encode([self.problem, self.algorithm, self.predictor])
+
     def step(self, observation: Any, forecast: Any = None) -> Decision:
         """See the round that `decision` was for, and decide the next.
 

@@ -23,3 +23,8 @@ def test_a_new_study_of_a_function_declares_a_conditional_space(tmp_path):
     task = api.load(tmp_path / "own.toml")
     assert task.evaluate({"lr": 0.1, "optimiser": "adam"}) == pytest.approx(0.3)
     assert task.evaluate({"lr": 0.1, "optimiser": "sgd"}) == pytest.approx(0.4)
+
+
+def test_a_new_study_of_a_command_passes_it_every_parameter():
+    study = tomllib.loads(tuner("new", "command").out)
+    assert {f"{{{name}}}" for name in study["space"]} <= set(study["objective"]["command"])

@@ -89,3 +89,10 @@ def test_outputs_never_replace_inputs(target):
     before = Path("y.csv").read_text(), Path("s.toml").read_text()
     assert tuner("simulate", file, "--decisions", target).code == 2
     assert (Path("y.csv").read_text(), Path("s.toml").read_text()) == before
+
+
+def test_a_trace_replaces_the_generated_scenarios_of_a_constrained_study():
+    Path("s.toml").write_text('[problem]\nkind = "portfolio"\nrounds = 150\nscenarios = 4\n')
+    pd.DataFrame({"a": daily_load(21), "b": daily_load(21, seed=1)}).to_csv("p.csv", index=False)
+    assert tuner("simulate", "s.toml", "--trace", "p.csv", "--decisions", "x.csv").code == 0
+    assert len(pd.read_csv("x.csv")) == 20

@@ -61,6 +61,16 @@ def test_a_state_file_leaves_the_controller_untouched(control, path):
     assert path.read_bytes() == before
 
 
+def test_a_new_controller_is_not_passed_over_for_the_state_of_an_old_one(control, path, make):
+    state = path.with_name("state.json")
+    control(b"10\n", "--state", state)
+    before = state.read_bytes()
+    make(PREDICTORS["ewma"](rate=0.9)).save(path)
+    code, decisions, errors = control(b"10\n", "--state", state)
+    assert (code, decisions, state.read_bytes()) == (2, [], before)
+    assert "state of another controller" in errors
+
+
 def test_a_second_process_and_a_damaged_file_are_refused(control, path):
     with FileLock(f"{path}.lock"):
         code, _, errors = control(b"10\n")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import tuner
 from oco_core import Controller
+from tuner.oco.constrained import loading
 from tuner.report import study_html
 
 HERE = Path(__file__).parent
@@ -71,3 +73,29 @@ def test_a_controller_goes_on_as_it_would_have(stored):
     controller = Controller.load(stored)
     decisions = [controller.decision, *(controller.step(*step) for step in played["steps"])]
     np.testing.assert_allclose(decisions, played["decisions"], rtol=1e-6, atol=1e-7)
+
+
+@each("*/costs.toml")
+def test_a_study_resumes_where_its_ranges_are_rounded_differently(stored, store, monkeypatch):
+    def rounded(data):
+        setting = loading.fitted_setting(data)
+        return replace(setting, gradient_bound=setting.gradient_bound * (1 + 1e-15))
+
+    monkeypatch.setattr("tuner.oco.constrained.task.fitted_setting", rounded)
+    before, task = tuner.Study.open("costs", store), tuner.load(store / stored.name)
+    assert task.defaults != before.trials[0].params
+    study = task.run(store, trials=5, report=False, progress=False)
+    assert study.folder == before.folder
+    assert len({trial.params["algorithm.kind"] for trial in study.trials}) == 5
+
+
+@each("*/load.toml")
+def test_resuming_keeps_a_controller_that_has_been_run_in_the_studys_folder(stored, store):
+    path = tuner.Study.open("load", store).folder / "controller.json"
+    live = Controller.load(path)
+    live.step(100.0)
+    live.save(path)
+    for trials in (4, 5):
+        tuner.load(store / stored.name).run(store, trials=trials, report=False, progress=False)
+    (kept,) = path.parent.glob("controller-live-*.json")
+    assert (Controller.load(kept).rounds, Controller.load(path).rounds) == (97, 96)

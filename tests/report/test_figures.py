@@ -125,6 +125,7 @@ def test_a_diverged_curve_runs_off_the_scale_and_a_flat_one_does_not_push_others
 def test_tick_labels_are_short_and_exact():
     values = [0.30000000000000004, -0.0, -2500, 1_000_002, 2e9, 2.5e-7]
     assert tick_labels(values) == ["0.3", "0", "−2,500", "1.000002M", "2G", "2.5e−7"]
+    assert tick_labels([0, 5e5, 1e6]) == ["0", "0.5M", "1M"]
 
 
 def test_times_are_drawn_on_the_traces_own_clock():

@@ -97,3 +97,10 @@ def test_editing_the_script_is_an_edit_to_the_objective_but_its_output_is_not(tm
     (tmp_path / "train.sh").write_text("echo 2")
     with pytest.raises(tuner.InputError, match="edited"):
         run(3)
+
+
+def test_a_searched_parameter_that_the_command_never_gets_is_named(capsys):
+    search(Command(["echo", "{x}"]), trials=1)
+    said = capsys.readouterr().err
+    assert "never gets 'n'" in said
+    assert "'x'" not in said

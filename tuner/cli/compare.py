@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import textwrap
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.cli.options import add_running
-from tuner.cli.output import Output, table
+from tuner.cli.output import Output, paragraphs, table
 from tuner.cli.source import add_source, read_source
 from tuner.tracking.following import standby
 
 if TYPE_CHECKING:
     from tuner.compare import Comparison
-
-WIDTH = 100
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,12 +31,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="also save it there, as .md, .csv, .tex or .html; may be repeated",
     )
-    parser.add_argument("--name", help="the comparison's name (default: the file's)")
     add_running(parser)
 
 
 def run(args: Namespace) -> Output:
-    file = read_source(args).with_values({} if args.name is None else {"name": args.name})
+    file = read_source(args)
     with standby():  # MLflow loads in its own process while this one loads torch.
         from tuner.compare.comparison import writer
         from tuner.compare.running import compare
@@ -50,7 +46,6 @@ def run(args: Namespace) -> Output:
             file,
             args.store,
             by=args.by,
-            trials=args.trials,
             workers=args.workers,
             executor=args.dask,
             edited=args.edited,
@@ -80,11 +75,11 @@ def _text(comparison: Comparison) -> str:
     along = tables.growth if comparison.exponents else tables.changes
     shown = (tables.leaderboard(comparison), along(comparison))
     blocks = [
-        f"{each.title}:\n{table([each.columns, *each.rows], each.names)}"
+        f"{each.title}:\n{table([each.columns, *each.rows], each.words)}"
         for each in shown
         if each.rows
     ]
-    blocks.append("\n".join(textwrap.fill(sentence, WIDTH) for sentence in comparison.verdict))
+    blocks.append(paragraphs(comparison.verdict))
     places = [f"Saved   {path}" for path in comparison.files]
     if comparison.link:
         places.append(f"MLflow  {comparison.link}")

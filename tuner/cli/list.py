@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from tuner.cli.options import add_store, add_version
 from tuner.cli.output import Output, table
 from tuner.errors import InputError
 from tuner.notes import say
@@ -14,14 +15,14 @@ _COUNTS = ("version", "complete", "failed", "pruned", "running")
 _TOO_WIDE = ("started", "error")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", help="show this study's trials")
-    parser.add_argument("--store", type=Path, default=Path(), help="the folder with mlruns/")
-    parser.add_argument("--version", type=int, help="default: the one last worked on")
+    add_store(parser)
+    add_version(parser)
     parser.add_argument("--csv", type=Path, metavar="OUT.csv", help="also write the trials there")
 
 
-def run(args: argparse.Namespace) -> Output:
+def run(args: Namespace) -> Output:
     if args.name:
         return _trials(args)
     if args.csv or args.version:
@@ -51,7 +52,7 @@ def _studies(store: Path) -> Output:
     return Output({"studies": studies}, text if rows else f"No study in {store.absolute()}.")
 
 
-def _trials(args: argparse.Namespace) -> Output:
+def _trials(args: Namespace) -> Output:
     from tuner.store import export, folders
     from tuner.store.history import History
 
@@ -65,7 +66,7 @@ def _trials(args: argparse.Namespace) -> Output:
         if name not in _TOO_WIDE and any(cell is not None for cell in cells)
     ]
     listed = [{k: v for k, v in vars(trial).items() if k != "carry"} for trial in trials]
-    text = table(list(zip(*shown, strict=True)), left=2) or "No trial yet."
+    text = table(list(zip(*shown, strict=True)), left=(0, 1)) or "No trial yet."
     return Output({"name": args.name, "trials": listed}, text)
 
 

@@ -2,16 +2,16 @@
 
 import argparse
 import contextlib
+import gc
 import importlib
 import signal
 import sys
 from collections.abc import Sequence
 
-from tuner.cli.output import Output, show
+from tuner.cli.output import show
 from tuner.errors import InputError, TunerError
 from tuner.notes import say
-
-__all__ = ["COMMANDS", "Output", "main"]
+from tuner.processes import collect_seldom
 
 COMMANDS = {
     "run": "tune a study file, or a controller for a trace",
@@ -59,7 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def entry() -> int:
     """The program itself, where a polite kill, as from `docker stop`, acts as Ctrl-C does."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    return main()
+    collect_seldom()
+    code = main()
+    gc.freeze()  # Or exiting would search all of PyTorch for garbage, for half a second.
+    return code
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:

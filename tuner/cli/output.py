@@ -1,10 +1,14 @@
 """What a command gives back, and how it is printed."""
 
 import json
-import math
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from tuner.store.journal import encode
+
+WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -16,29 +20,24 @@ class Output:
 
 
 def show(output: Output, *, as_json: bool) -> None:
-    print(json.dumps(_strict(output.data), indent=2) if as_json else output.text, flush=True)
+    text = output.text
+    if as_json:  # Standard JSON has null where Python has NaN and infinity.
+        strict = json.loads(encode(dict(output.data)), parse_constant=lambda _: None)
+        text = json.dumps(strict, indent=2)
+    print(text, flush=True)
 
 
-def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """Rows in aligned columns, the first `left` of them flush left and the rest flush right."""
+def table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
+    """Rows in aligned columns, those in `left` flush left and the rest flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
-            cell.ljust(width) if at < left else cell.rjust(width)
+            cell.ljust(width) if at in left else cell.rjust(width)
             for at, (cell, width) in enumerate(zip(row, widths, strict=True))
         ).rstrip()
         for row in rows
     )
 
 
-def _strict(value: Any) -> Any:
-    """As standard JSON, which has null where Python has NaN and infinity."""
-    if isinstance(value, Mapping):
-        return {str(key): _strict(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(inner) for inner in value]
-    if hasattr(value, "tolist"):
-        return _strict(value.tolist())
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, str | int | None) else str(value)
+def paragraphs(sentences: Iterable[str]) -> str:
+    return "\n".join(textwrap.fill(text, WIDTH, break_on_hyphens=False) for text in sentences)

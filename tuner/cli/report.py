@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
+from tuner.cli.options import add_store, add_version
 from tuner.cli.output import Output
 from tuner.errors import InputError
 from tuner.notes import say
+from tuner.tracking.following import standby
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "study", nargs="?", metavar="NAME|STUDY.toml", help="default: the study last worked on"
     )
-    parser.add_argument("--store", type=Path, default=Path(), help="the folder with mlruns/")
-    parser.add_argument("--version", type=int, help="default: the one last worked on")
+    add_store(parser)
+    add_version(parser)
     parser.add_argument("--out", type=Path, metavar="OUT.html", help="write it there instead")
 
 
@@ -23,14 +26,16 @@ def run(args: Namespace) -> Output:
     from tuner.results import Results
 
     study = Results.open(_name(args), args.store, args.version)
-    from tuner.report import write_report  # Only now, so that a wrong name is refused at once.
+    # MLflow loads in its own process while this one draws, and not before a wrong name is refused.
+    with nullcontext() if args.out else standby():
+        from tuner.report import write_report
 
-    path = write_report(study, args.out)
-    if args.out is None:
-        try:
-            study.attach(path)
-        except InputError as error:  # A running study attaches its own report when it ends.
-            say(f"The report is written, but MLflow does not have it yet. {error}")
+        path = write_report(study, args.out)
+        if args.out is None:
+            try:
+                study.attach(path)
+            except InputError as error:  # A running study attaches its own report when it ends.
+                say(f"The report is written, but MLflow does not have it yet. {error}")
     return Output({"name": study.name, "report": path}, str(path))
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import textwrap
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.cli.options import add_running
-from tuner.cli.output import Output, table
+from tuner.cli.output import Output, paragraphs, table
 from tuner.cli.source import add_source, read_source
 from tuner.tracking.following import standby
 
@@ -18,22 +17,17 @@ if TYPE_CHECKING:
     from tuner.study import Study
     from tuner.trial import Trial
 
-WIDTH = 100
-METRICS_SHOWN = {"regret": "regret", "competitive_ratio": "ratio", "violation": "violation"}
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_source(parser)
     parser.add_argument("--trials", type=int, help="how many in all, earlier ones included")
-    parser.add_argument("--name", help="the study's name (default: the file's)")
     parser.add_argument("--timeout", type=float, help="seconds after which no trial starts")
     parser.add_argument("--trial-timeout", type=float, help="seconds that one trial may take")
     add_running(parser)
 
 
 def run(args: Namespace) -> Output:
-    given = {key: getattr(args, key) for key in ("name", "trials", "timeout")}
-    file = read_source(args).with_values({k: v for k, v in given.items() if v is not None})
+    file = read_source(args)
     file.refuse("sweep", because="in `tuner run`, which tunes once; `tuner compare` sweeps")
     with standby():  # MLflow loads in its own process while this one loads torch.
         from tuner.findings import Findings
@@ -81,12 +75,16 @@ def _summary(study: Study, best: Trial, findings: Findings) -> dict[str, Any]:
 
 def _text(study: Study, findings: Findings, data: dict[str, Any]) -> str:
     from tuner.findings import number
+    from tuner.report.study_tables import held_out_table
 
     counts = ", ".join(f"{data[s]} {s}" for s in ("complete", "failed", "pruned") if data[s])
     setting = [[f"  {name}", number(value)] for name, value in findings.setting.items()]
-    blocks = [f"Best setting (trial {data['best']['number']}; {counts}):\n{table(setting, 2)}"]
+    blocks = [f"Best setting (trial {data['best']['number']}; {counts}):\n{table(setting, (0, 1))}"]
     if findings.rows:
-        blocks.append(f"On {findings.judged_on}, which the search never saw:\n{_rows(findings)}")
+        held_out = held_out_table(findings)
+        columns = [name.removeprefix("competitive ") for name in held_out.columns]
+        rows = [[f"  {name}", *cells] for name, *cells in [columns, *held_out.rows]]
+        blocks.append(f"{held_out.title}:\n{table(rows, held_out.words)}")
     if data["pareto"]:
         names = list(study.goal.objectives)
         front = [
@@ -94,27 +92,11 @@ def _text(study: Study, findings: Findings, data: dict[str, Any]) -> str:
             for trial in study.pareto
         ]
         blocks.append(f"The Pareto front:\n{table([['  trial', *names], *front])}")
-    sentences = [findings.headline, *findings.remarks]
-    blocks.append("\n".join(textwrap.fill(s, WIDTH, break_on_hyphens=False) for s in sentences))
+    blocks.append(paragraphs([findings.headline, *findings.remarks]))
     places = [[name.title(), str(data[name])] for name in ("controller", "report") if data[name]]
     if data["mlflow"]:
         starter = (
             "run `tuner ui` or `mlflow ui`, and open " if "127.0.0.1" in data["mlflow"] else ""
         )
         places.append(["MLflow", starter + data["mlflow"]])
-    return "\n\n".join([*blocks, table(places, 2)])
-
-
-def _rows(findings: Findings) -> str:
-    from tuner.findings import number
-
-    shown = [name for name in METRICS_SHOWN if any(name in row.metrics for row in findings.rows)]
-    lines = [["", findings.loss_label, *map(METRICS_SHOWN.__getitem__, shown), "above tuned (95%)"]]
-    for row in findings.rows:
-        saving = row.saving
-        gap = ""
-        if saving is not None:
-            gap = f"{number(saving.mean)} ({number(saving.low)} to {number(saving.high)})"
-        loss = "failed" if row.error else number(row.loss)
-        lines.append([f"  {row.label}", loss, *(number(row.metrics.get(n)) for n in shown), gap])
-    return table(lines)
+    return "\n\n".join([*blocks, table(places, (0, 1))])

@@ -28,7 +28,6 @@ def run(args: Namespace) -> Output:
     from tuner.oco.problems import load_problem, running
 
     file = read_source(args)
-    _ = file.head
     if "problem" not in file.content:
         raise InputError(f"{file.place} has no [problem] to simulate. Use `tuner run`.")
     inputs = [args.file, file.folder / str(file.table("problem").get("trace", args.file.name))]
@@ -55,7 +54,7 @@ def run(args: Namespace) -> Output:
         [name, ", ".join(map(number, value)) if isinstance(value, list) else number(value)]
         for name, value in {**setting, **simulation.metrics}.items()
     ]
-    return Output({**simulation.metrics, "params": setting}, table(rows, 2))
+    return Output({**simulation.metrics, "params": setting}, table(rows, (0, 1)))
 
 
 def _check_output(path: Path, inputs: list[Path]) -> None:

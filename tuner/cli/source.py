@@ -1,4 +1,4 @@
-"""What `run` and `simulate` work on: a study file, or a trace with a few options."""
+"""What `run`, `compare` and `simulate` work on: a study file, or a trace with a few options."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -8,6 +8,7 @@ from tuner.errors import InputError
 from tuner.oco.traces import add_trace_options, trace_options
 from tuner.studyfile.document import StudyFile
 
+_TOP_LEVEL = ("name", "seed", "trials", "timeout")
 _GENERATING = ("level", "amplitude", "period", "phase", "rounds")
 _COUNTS = ("scenarios", "held_out_scenarios")
 
@@ -46,12 +47,15 @@ def read_source(args: Namespace) -> StudyFile:
         table = {"kind": "tracking", "trace": str(path)}
         file = StudyFile({"name": Path(path.name.removesuffix(".gz")).stem, "problem": table})
     changes = {f"problem.{key}": value for key, value in problem.items()}
-    return file.with_values(changes if args.seed is None else {**changes, "seed": args.seed})
+    top = {key: vars(args).get(key) for key in _TOP_LEVEL}
+    changes |= {key: value for key, value in top.items() if value is not None}
+    return StudyFile.of(file.with_values(changes))
 
 
 def _on_trace(file: StudyFile, trace: Path) -> StudyFile:
-    """A [noise] table goes if all it did was to generate the signal that the trace replaces."""
+    """Keys and a [noise] table go if all they did was to generate what the trace replaces."""
     changes: dict[str, Any] = {"problem.trace": str(trace.expanduser().absolute())}
+    changes |= dict.fromkeys(f"problem.{key}" for key in ("rounds", "scenarios", "fresh_scenarios"))
     if "noise" in file.content:
         kinds = file.table("predictor").get("kind", "supplied")
         noise = file.table("noise")

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import argparse
-from pathlib import Path
+from argparse import ArgumentParser, Namespace
 
+from tuner.cli.options import add_store
 from tuner.cli.output import Output
 from tuner.errors import StudyError
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", help="a study (default: all in the store)")
-    parser.add_argument("--store", type=Path, default=Path(), help="the folder with mlruns/")
+    add_store(parser)
 
 
-def run(args: argparse.Namespace) -> Output:
+def run(args: Namespace) -> Output:
     from tuner.store import folders
     from tuner.store.syncing import sync
     from tuner.tracking.destination import link

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
 import sys
 import webbrowser
+from argparse import ArgumentParser, Namespace
 from contextlib import suppress
-from pathlib import Path
 
+from tuner.cli.options import add_store
 from tuner.cli.output import Output, show
 from tuner.errors import InputError, StudyError
 from tuner.notes import say
@@ -15,13 +15,13 @@ from tuner.notes import say
 USUAL_PORT = 5000
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", help="a study (default: the one last worked on)")
-    parser.add_argument("--store", type=Path, default=Path(), help="the folder with mlflow.db")
+    add_store(parser)
     parser.add_argument("--port", type=int, help=f"default: {USUAL_PORT}, or else any free one")
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: Namespace) -> None:
     from tuner.store import folders
     from tuner.store.syncing import sync
     from tuner.tracking import destination, server

@@ -34,7 +34,6 @@ class Field:
     @classmethod
     def read(cls, file: StudyFile, by: str | None) -> Field:
         """The field of a study file, every one of whose studies is known to load."""
-        _ = file.head
         if "problem" not in file.content:
             raise InputError(
                 f"{file.place} has no [problem], so it has no algorithms or predictors to compare. "

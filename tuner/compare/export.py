@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tuner.compare.standings import Board, Entry
+from tuner.findings import Interval
 from tuner.notes import redact
-from tuner.report.tables import Estimate, Table
+from tuner.report.tables import Table
 
 if TYPE_CHECKING:
     from tuner.compare.comparison import Comparison
@@ -92,7 +93,7 @@ def _record(comparison: Comparison, board: Board, entry: Entry, setting: str) ->
     return {k: json.dumps(v) if isinstance(v, list | dict) else v for k, v in record.items()}
 
 
-def _ends(name: str, interval: Estimate | None) -> dict[str, float | None]:
+def _ends(name: str, interval: Interval | None) -> dict[str, float | None]:
     values = (interval.mean, interval.low, interval.high) if interval else (None,) * 3
     return dict(zip((name, f"{name}.low", f"{name}.high"), values, strict=True))
 

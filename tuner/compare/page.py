@@ -30,7 +30,7 @@ from tuner.report.canvas import (
 )
 from tuner.report.page import Page, Section
 from tuner.report.scales import Scale
-from tuner.report.tables import METRIC_NAMES, Estimate, Table, counted
+from tuner.report.tables import METRIC_NAMES, Table, counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,7 +81,7 @@ def pictures(comparison: Comparison) -> list[Picture]:
 def _gaps(board: Board) -> Picture:
     """How far each contender is behind the leader."""
     axes, entries = new_axes(), [entry for entry in board.entries if entry.rank]
-    tuned: list[Estimate] = [entry.tuned.behind or NO_GAP for entry in entries]
+    tuned: list[Interval] = [entry.tuned.behind or NO_GAP for entry in entries]
     defaults = [entry.default.behind for entry in entries]
     means = np.array([0, *(gap.mean for gap in [*tuned, *defaults] if gap)])
     scale = Scale.of_results(means)
@@ -125,7 +125,7 @@ def _exponents(comparison: Comparison, metric: str) -> Picture | None:
 
 
 def _intervals(
-    axes: Axes, scale: Scale, rows: Sequence[Estimate | None], shift: float, label: str, colour: str
+    axes: Axes, scale: Scale, rows: Sequence[Interval | None], shift: float, label: str, colour: str
 ) -> None:
     found = [(row + shift, each.mean, each.low, each.high) for row, each in enumerate(rows) if each]
     y, mean, low, high = np.array(found).reshape(-1, 4).T

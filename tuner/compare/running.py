@@ -18,8 +18,7 @@ from tuner.errors import StudyError
 from tuner.findings import Chart, Findings, Row
 from tuner.notes import say
 from tuner.store import folders
-from tuner.studyfile.document import Head, StudyFile
-from tuner.studyfile.running import DEFAULT_TRIALS
+from tuner.studyfile.document import StudyFile
 from tuner.tracking.following import standby
 from tuner.trial import Result
 
@@ -47,17 +46,13 @@ def compare(
         trials: The budget of each contender at each point of the sweep, in place of the file's.
         options: For `Task.run`, such as `workers`.
     """
-    if not isinstance(study, StudyFile):
-        study = StudyFile(study) if isinstance(study, Mapping) else StudyFile.read(study)
-    file = study.with_values({} if trials is None else {"trials": trials})
+    file = StudyFile.of(study).with_values({} if trials is None else {"trials": trials})
     folder = None if store is None else Path(store)
     with standby() if folder else nullcontext():
         contest = _Contest(Field.read(file, by), folder, options)
         comparison = contest.run()
         if folder is not None:
-            home = (
-                folder.expanduser().resolve() / "mlruns" / "comparisons" / folders.slug(file.name)
-            )
+            home = folders.comparison(folder, file.name)
             comparison.files = [comparison.save(home / name) for name in FILES]
             for opened in contest.first_studies:
                 opened.attach(comparison.files[0])
@@ -94,7 +89,7 @@ class _Contest:
             name=field.file.name,
             by=field.by,
             kinds=kinds,
-            budget=_budget(field.file.head),
+            budget=field.file.head.budget,
             sweep=field.sweep.values,
             boards=boards,
             exponents=list(exponents(boards, horizon, kinds)) if horizon else [],
@@ -185,10 +180,6 @@ class _Contest:
                         now.entry.changes[key] = _gap(task, ours, theirs)
         if any(board.point[key] == values[0] for key, values in sweep.values.items()):
             self._earlier.append((board, done))
-
-
-def _budget(head: Head) -> int | None:
-    return head.trials or (None if head.timeout else DEFAULT_TRIALS)
 
 
 def _gap(task: OcoTask, first: HeldOut, second: HeldOut) -> Gap:

@@ -10,16 +10,13 @@ from pydantic import Field
 from tuner.findings import Chart, Interval, Record, standing
 
 
-class Gap(Record):
+class Gap(Interval):
     """A paired difference between two held-out losses, with its 95% interval.
 
     Attributes:
         tie: Whether the interval holds zero, or the difference is negligible beside `loss`.
     """
 
-    mean: float
-    low: float
-    high: float
     tie: bool
 
     @classmethod
@@ -99,8 +96,8 @@ class Board(Record):
 def ranked(entries: Sequence[Entry], gap: Callable[[Entry, Entry], Gap]) -> list[Entry]:
     """The entries in order, with their ranks set. `gap` gives the first less the second.
 
-    The best, and all that tie with it, share a rank; then likewise
-    among the rest. Those that break the limits come after those that keep them.
+    The best, and all that tie with it, share a rank; then likewise among the rest. Those that
+    break the limits come after those that keep them.
     """
     waiting = [entry for entry in entries if entry.tuned.loss is not None]
     waiting.sort(key=lambda entry: (not entry.within_limits, entry.tuned.loss))

@@ -11,6 +11,7 @@ from tuner.compare.growth import GROWING
 from tuner.compare.standings import Board, Entry, Gap
 from tuner.compare.sweep import point_text, short_key, value_text, without
 from tuner.findings import number
+from tuner.report.tables import interval_text
 
 if TYPE_CHECKING:
     from tuner.compare.comparison import Comparison
@@ -133,9 +134,7 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
 
 
 def _sized(gap: Gap) -> str:
-    if gap.low == gap.high:
-        return number(gap.mean)
-    return f"{number(gap.mean)} (95% interval {number(gap.low)} to {number(gap.high)})"
+    return interval_text(gap, "95% interval ")
 
 
 def _listed(items: Sequence[str]) -> str:

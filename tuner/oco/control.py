@@ -60,9 +60,16 @@ def control(
 
 def _load(path: Path, state: Path) -> "Controller":
     try:
-        return oco_core.Controller.load(state if state.exists() else path)
+        given = oco_core.Controller.load(path)
+        running = oco_core.Controller.load(state) if state != path and state.exists() else given
     except OcoError as error:
         raise InputError(str(error)) from error
+    if running.design != given.design:
+        raise InputError(
+            f"{state} is the state of another controller than {path}. To start the new one, remove "
+            f"{state} or name another --state. To go on with the old, run `tuner control {state}`."
+        )
+    return running
 
 
 def _batches(stream: BufferedIOBase) -> Iterator[list[bytes]]:

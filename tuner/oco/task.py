@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from oco_core.predictors.relay import Relay, relearning
 from tuner.errors import InputError, nearest
 from tuner.findings import Chart, Findings, Interval
 from tuner.intervals import mean_interval
+from tuner.notes import say
 from tuner.oco.search import Part, code_hash
 from tuner.running.outcomes import describe
 from tuner.studyfile.document import StudyFile
@@ -28,6 +30,8 @@ from tuner.trial import Params, Result
 if TYPE_CHECKING:
     from oco_core.controller import Controller
     from tuner.study import Study
+
+CONTROLLERS = ("controller.json", "controller-baseline.json")
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Simulation:
 
 
 class OcoTask(Task):
-    """An algorithm and a predictor on a problem. It is its own `BatchObjective`.
+    """An algorithm and a predictor on a problem. It is its own batch objective.
 
     Attributes:
         parts: `[algorithm]` and `[predictor]`. A subclass sets these.
@@ -221,6 +225,11 @@ class OcoTask(Task):
     def judge(self, study: Study) -> tuple[Findings, list[Path]]:
         from tuner.oco.verdict import judge
 
+        for name in filter(study.has_changed, CONTROLLERS):
+            assert study.folder
+            live = f"{Path(name).stem}-live-{time.strftime('%Y%m%d-%H%M%S')}.json"
+            kept = (study.folder / name).replace(study.folder / live)
+            say(f"{name} has been run since it was saved, so its state is kept as {kept}.")
         return judge(self, study)
 
     def _searched(self, setting: Params) -> Params:

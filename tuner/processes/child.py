@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import pickle
@@ -54,12 +55,8 @@ class Guarded:
 
     def kill(self) -> None:
         """End it now. Any thread may call this."""
-        import psutil
-
         while self.process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                for child in psutil.Process(self.process.pid).children(recursive=True):
-                    child.kill()
+            kill_descendants(self.process.pid)
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(0.1)
 
@@ -95,6 +92,20 @@ class Child(Guarded, Channel):
             self.hang_up()
             self._incoming.close()
         return self.process.returncode
+
+
+def kill_descendants(pid: int) -> None:
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+
+
+def collect_seldom() -> None:
+    """For a process of our own: a tenth of importing PyTorch is the search for garbage."""
+    gc.set_threshold(20_000, 20, 100)
 
 
 def to_owner() -> Channel:

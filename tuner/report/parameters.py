@@ -68,15 +68,13 @@ def surrogate(
             _slice(axes, _places(parameter, slices[name].values), slices[name], scale)
         if name in best.params:
             dots(axes, _places(parameter, [best.params[name]]), [best.value], "chosen", **BEST)
-    caption = "Dots are all the trials, whatever their other parameters."
+    sentences = ["Dots are all the trials, whatever their other parameters."] * (len(names) > 1)
+    if slices and sentences:
+        sentences.insert(0, "Each curve moves one parameter, with the others as chosen.")
     if slices:
-        caption = (
-            "Each curve moves one parameter and holds the others at the best trial's. "
-            f"{caption} Green is the acquisition function, scaled to its panel: where another "
-            "trial is expected to gain most."
-        )
+        sentences.append("Green, scaled to its panel, is where another trial should gain most.")
     title = "What the surrogate believes" if slices else "Trials by parameter"
-    return panels.finish("surrogate", title, label, caption, height=1.9)
+    return panels.finish("surrogate", title, label, " ".join(sentences), height=1.9)
 
 
 def failures(study: Results, names: Sequence[str]) -> Picture:

@@ -108,13 +108,16 @@ class Plain(Formatter):
 
 def tick_labels(values: Sequence[float]) -> list[str]:
     """Round numbers, each with the digits that it needs."""
-    return [_compact(value, 13) for value in values]
+    largest = max(map(abs, values), default=0)
+    return [_compact(value, 13, largest) for value in values]
 
 
-def _compact(value: float, digits: int) -> str:
+def _compact(value: float, digits: int, beside: float = 0) -> str:
+    """Near a larger tick it takes that one's unit, so that 0.5M stands under 1M."""
     size, suffix = abs(value), ""
-    if 1e6 <= size < 1e12:
-        value, suffix = (value / 1e6, "M") if size < 1e9 else (value / 1e9, "G")
+    unit = beside if size < beside < min(10 * size, 1e12) else size
+    if 1e6 <= unit < 1e12:
+        value, suffix = (value / 1e6, "M") if unit < 1e9 else (value / 1e9, "G")
     if size >= 1e12 or 0 < size < 1e-4:
         mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
         text = f"{float(mantissa):.{digits}g}e{int(exponent)}"

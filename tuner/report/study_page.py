@@ -76,11 +76,7 @@ def _verdict(study: Results, findings: Findings | None, label: str) -> list[str]
     headline = f"The best {label} is {number(found.value)}{error}, in trial {found.trial.number}."
     if len(study.goal.objectives) > 1:
         headline = f"The Pareto front holds {counted(len(study.pareto), 'trial')}. {headline}"
-    if not study.goal.feasible(found.trial):
-        remarks.insert(0, "No trial kept the limits; this setting comes nearest.")
-    if found.estimated:
-        remarks.append("The objective is noisy, so that is an estimate, not the luckiest draw.")
-    return [headline, *remarks]
+    return [headline, *study.cautions, *remarks]
 
 
 def _facts(study: Results) -> list[str]:

@@ -11,6 +11,7 @@ from tuner.findings import Chart, Findings, Series
 from tuner.report import charts, parameters, search
 from tuner.report.canvas import Picture, style
 from tuner.report.scales import Scale
+from tuner.report.tables import counted
 
 if TYPE_CHECKING:
     from tuner.results import Results
@@ -34,10 +35,9 @@ def findings_of(study: Results) -> Findings | None:
 def value_label(study: Results) -> str:
     """What a trial's value measures."""
     findings = findings_of(study)
-    usual = "loss" if study.goal.sign > 0 else "value"
-    if findings:
-        usual = findings.goal_label or findings.loss_label
-    return next(iter(study.goal.objectives), usual)
+    if findings and not study.goal.objectives:
+        return findings.goal_label or findings.loss_label
+    return study.value_label
 
 
 def search_pictures(study: Results) -> list[Picture]:
@@ -73,14 +73,17 @@ def verdict_pictures(study: Results) -> list[Picture]:
 
 
 def _importances(shares: dict[str, float]) -> Picture:
-    percent: list[float | None] = [round(100 * share, 1) for share in shares.values()]
+    percent = {name: round(100 * share, 1) for name, share in shares.items()}
+    shown = [name for name in percent if percent[name]]
+    rest = len(percent) - len(shown)
     chart = Chart(
         key="importances",
         title="Which parameters matter",
         kind="bars",
         x_label="",
         y_label="share of the variation (%)",
-        series=[Series(label="share", x=list(shares), y=percent)],
-        caption="According to the surrogate, over the ranges searched.",
+        series=[Series(label="share", x=shown, y=[percent[name] for name in shown])],
+        caption="According to the surrogate, over the ranges searched."
+        + f" {counted(rest, 'more parameter')} had no effect." * bool(rest),
     )
     return charts.draw(chart, charts.Colours())

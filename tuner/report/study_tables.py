@@ -61,7 +61,7 @@ def held_out_table(findings: Findings) -> Table:
     columns = ["", findings.loss_label, *map(METRIC_NAMES.__getitem__, metrics)]
     return Table(
         f"On {findings.judged_on}, which the search never saw",
-        [*columns, "above tuned (95% interval)", ""],
+        [*columns, "above tuned (95%)", ""],
         rows,
         TIES,
         words=(0, len(columns) + 1),
@@ -77,7 +77,9 @@ def baselines_table(findings: Findings) -> Table:
 def figures_table(findings: Findings) -> Table:
     """The task's other results, such as the theory's bounds."""
     rows = list(islice(_flattened(findings.figures, ""), MAX_FIGURES))
-    return Table("Other results", ["", "value"], rows)
+    summed = "shadow_prices" in findings.figures
+    note = "These shadow prices are summed over the rounds; the chart's are per round." * summed
+    return Table("Other results", ["", "value"], rows, note)
 
 
 def best_table(study: Results, label: str) -> Table:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Protocol
 
-from tuner.findings import NEGLIGIBLE, number
+from tuner.findings import NEGLIGIBLE, Interval, number
 
 METRIC_NAMES = {
     "regret": "regret",
@@ -36,27 +35,14 @@ class Table:
     strong: set[int] = field(default_factory=set)
     continued: set[int] = field(default_factory=set)
 
-    @property
-    def names(self) -> int:
-        """How many columns of words come before the first of numbers."""
-        return min(set(range(len(self.columns) + 1)) - set(self.words))
 
-
-class Estimate(Protocol):
-    """A mean with the ends of its interval."""
-
-    mean: float
-    low: float
-    high: float
-
-
-def interval_text(interval: Estimate | None) -> str:
-    """Such as "1.5 (0.2 to 2.8)"."""
+def interval_text(interval: Interval | None, words: str = "") -> str:
+    """Such as "1.5 (0.2 to 2.8)", with any `words` inside the bracket."""
     if interval is None:
         return ""
     if interval.low == interval.high:
         return number(interval.mean)
-    return f"{number(interval.mean)} ({number(interval.low)} to {number(interval.high)})"
+    return f"{number(interval.mean)} ({words}{number(interval.low)} to {number(interval.high)})"
 
 
 def counted(count: int, noun: str) -> str:

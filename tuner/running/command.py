@@ -9,12 +9,13 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Collection, Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 from tuner.errors import InputError, nearest
+from tuner.processes import kill_descendants
 from tuner.running.jobs import Job, perform
 from tuner.running.outcomes import VALUE_KEYS
 from tuner.running.workers import ending
@@ -81,6 +82,10 @@ class Command:
                         f"{nearest(name, names)}Correct it, or add it to the space."
                     )
 
+    def leaves_out(self, names: Iterable[str]) -> list[str]:
+        """The parameters that no argument passes to the program."""
+        return [name for name in names if not any(f"{{{name}}}" in word for word in self.arguments)]
+
     def __call__(self, params: Mapping[str, Any]) -> Result:
         """Run the program once, to its end."""
         (outcome,) = perform(self, Job([params]))
@@ -115,7 +120,9 @@ class Command:
                             yield found
                 code = process.wait()
             finally:
-                _end(process)
+                if process.poll() is None:  # It was pruned or interrupted.
+                    kill_descendants(process.pid)
+                    process.kill()
             if code:
                 raise CommandFailed(f"The command {ending(code)}. {_tail(errors) or _text(last)}")
         if result is None:
@@ -165,18 +172,6 @@ def _parse(line: bytes) -> float | dict[str, Any] | None:
         if match := _NUMBER.fullmatch(text):
             return float(match[1])
     return None
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """End a program that was pruned or interrupted, with its children."""
-    if process.poll() is None:
-        import psutil
-
-        with suppress(psutil.NoSuchProcess):
-            for child in psutil.Process(process.pid).children(recursive=True):
-                with suppress(psutil.NoSuchProcess):
-                    child.kill()
-        process.kill()
 
 
 def _tail(file: IO[bytes]) -> str:

@@ -32,6 +32,11 @@ class Job:
 
 
 def is_batched(objective: Any) -> bool:
+    """Whether an objective is cheaper for several settings at once, or for a part of its work.
+
+    `lanes` is how many settings are best asked for together. `measure(settings, share)` gives a
+    `Result` or an exception for each, from `share` of the data.
+    """
     return hasattr(objective, "measure") and hasattr(objective, "lanes")
 
 

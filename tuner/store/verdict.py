@@ -42,8 +42,7 @@ def attach(ledger: Ledger, file: str | os.PathLike[str]) -> None:
     kept = ledger.folder / Path(file).name
     if kept.name.lower() in (FILE_NAME, LOCK_FILE, PLACE_FILE):
         raise InputError(f"{file} has the name of one of the study's own files. Rename it.")
-    with Path(file).open("rb") as content:
-        mark = hashlib.file_digest(content, "sha256").hexdigest()[:12]
+    mark = _mark(Path(file))
     if Path(file).resolve() != kept:
         try:
             shutil.copyfile(file, kept)
@@ -51,6 +50,17 @@ def attach(ledger: Ledger, file: str | os.PathLike[str]) -> None:
             raise unwritable(kept, error) from None
     if ledger.history.attached.get(kept.name) != mark:
         ledger.write({"event": "attach", "file": kept.name, "hash": mark})
+
+
+def has_changed(ledger: Ledger, name: str) -> bool:
+    """Whether an attached file is there, with other content than it had."""
+    mark, path = ledger.history.attached.get(name), ledger.folder and ledger.folder / name
+    return bool(mark and path and path.exists() and _mark(path) != mark)
+
+
+def _mark(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()[:12]
 
 
 def _points(curve: Curve) -> list[tuple[int, float]]:

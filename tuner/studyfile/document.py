@@ -15,6 +15,7 @@ from tuner.errors import InputError
 from tuner.studyfile.tables import Table, read_table, unknown_key
 
 FORMAT = 1
+DEFAULT_TRIALS = 60
 MAX_BYTES = 16 << 20
 SECTIONS = ("problem", "algorithm", "predictor", "noise", "forecast", "objective", "space", "sweep")
 
@@ -31,7 +32,9 @@ class Head(Table):
 
     name: str | None = Field(None, description="the study's name (default: the file's)")
     trials: int | None = Field(
-        None, ge=1, description="how many trials in all, earlier ones included (default: 60)"
+        None,
+        ge=1,
+        description=f"how many trials in all, earlier ones included (default: {DEFAULT_TRIALS})",
     )
     seed: int = Field(0, ge=0, lt=2**63, description="the seed of the search and of generated data")
     direction: Literal["minimize", "maximize"] = Field(
@@ -61,6 +64,11 @@ class Head(Table):
     device: str = Field("cpu", description='where rollouts run, such as "cuda"')
     format: int = Field(FORMAT, ge=1, description="the version of the study-file format")
 
+    @property
+    def budget(self) -> int | None:
+        """How many trials to hold in the end; None if only time limits them."""
+        return self.trials or (None if self.timeout else DEFAULT_TRIALS)
+
 
 @dataclass(frozen=True)
 class StudyFile:
@@ -69,6 +77,14 @@ class StudyFile:
     content: Mapping[str, Any]
     path: Path | None = None
     text: str | None = None
+
+    @classmethod
+    def of(cls, given: "str | os.PathLike[str] | Mapping[str, Any] | StudyFile") -> "StudyFile":
+        """From a path or a dict, with its top-level keys checked."""
+        if not isinstance(given, StudyFile):
+            given = cls(given) if isinstance(given, Mapping) else cls.read(given)
+        _ = given.head  # A misspelt table is better named than found missing.
+        return given
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "StudyFile":

@@ -11,9 +11,7 @@ from tuner.task import Task
 
 def load(study: str | os.PathLike[str] | Mapping[str, Any] | StudyFile) -> Task:
     """Load and check a study file, or a dict of the same shape whose trace may be an array."""
-    if not isinstance(study, StudyFile):
-        study = StudyFile(study) if isinstance(study, Mapping) else StudyFile.read(study)
-    _ = study.head  # A misspelt table is better named than found missing.
+    study = StudyFile.of(study)
     if ("problem" in study.content) == ("objective" in study.content):
         raise InputError(
             f"{study.place} needs exactly one of [problem], for an OCO controller, and "

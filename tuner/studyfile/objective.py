@@ -89,13 +89,11 @@ class ObjectiveTask(Task):
         best, first = study.best, study.trials[0]
         error = f" ± {number(best.stderr)}" if best.stderr else ""
         remarks = []
-        if study.recommendation and study.recommendation.estimated:
-            remarks.append("The objective is noisy, so that is an estimate, not the luckiest draw.")
         if first.origin == "default" and first.scored and first.number != best.number:
             remarks.append(f"The defaults gave {number(first.value)}.")
         setting = study.space.to_json(best.params)
         headline = f"The best value is {number(best.value)}{error}, at {in_words(setting)}."
-        label = next(iter(study.goal.objectives), "loss" if study.goal.sign > 0 else "value")
+        label = study.value_label
         return Findings(headline=headline, remarks=remarks, setting=setting, loss_label=label), []
 
     def _read_objective(self) -> Any:

@@ -8,9 +8,8 @@ from tuner.findings import Findings
 from tuner.notes import say
 from tuner.running.plan import Looks
 from tuner.study import Study
+from tuner.studyfile.rounding import as_stored
 from tuner.task import Task
-
-DEFAULT_TRIALS = 60
 
 
 def run(
@@ -27,7 +26,7 @@ def run(
     given = {key: value for key, value in options.items() if value is not None}
     opening = {key: given.pop(key) for key in ("edited", "mirror") if key in given}
     options = {
-        "trials": DEFAULT_TRIALS if head.trials is None and head.timeout is None else head.trials,
+        "trials": head.budget,
         "timeout": head.timeout,
         "workers": head.workers,
         "trial_timeout": head.trial_timeout,
@@ -37,8 +36,9 @@ def run(
         "isolate": task.isolate,
         **given,
     }
+    space, starts = as_stored(task, store)
     with Study(
-        task.space,
+        space,
         name=task.file.name,
         store=store,
         seed=head.seed,
@@ -48,7 +48,7 @@ def run(
         limits=head.limits,
         noisy=task.noisy if head.noisy is None else head.noisy,
         warm_start=head.warm_start,
-        starts=task.starts,
+        starts=starts,
         about=replace(task.about, experiment=experiment),
         **opening,
     ) as study:
@@ -65,8 +65,7 @@ def run(
 
 
 def _conclude(study: Study, findings: Findings, files: list[Path]) -> None:
-    if not study.goal.feasible(study.best):
-        findings.remarks.insert(0, "No trial kept the limits; this setting comes nearest.")
+    findings.remarks[:0] = study.cautions
     metrics = {
         f"held_out.{row.key}{suffix}": value
         for row in findings.rows

@@ -5,27 +5,28 @@ import textwrap
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from tuner.studyfile.document import Head
+from tuner.studyfile.document import DEFAULT_TRIALS, Head
 from tuner.studyfile.objective import ObjectiveKeys
 from tuner.studyfile.tables import Table
 
 COMMENT_COLUMN = 32
+_SPACE = {
+    "lr": {"low": 1e-5, "high": 0.1, "log": True},
+    "layers": {"low": 1, "high": 8, "default": 2},
+    "optimiser": ["adam", "sgd"],
+    "momentum": {"low": 0.0, "high": 0.99, "when": {"optimiser": "sgd"}},
+}
+_FLAGS = [word for name in _SPACE for word in (f"--{name}", f"{{{name}}}")]
 OBJECTIVES: dict[str, dict[str, Any]] = {
     "function": {"function": "train.py:loss"},
-    "command": {"command": ["python", "train.py", "--lr", "{lr}", "--layers", "{layers}"]},
+    "command": {"command": ["python", "train.py", *_FLAGS]},
 }
 
 
 def objective_template(kind: str) -> str:
     """A study of the user's own function or command."""
-    space = {
-        "lr": {"low": 1e-5, "high": 0.1, "log": True},
-        "layers": {"low": 1, "high": 8, "default": 2},
-        "optimiser": ["adam", "sgd"],
-        "momentum": {"low": 0.0, "high": 0.99, "when": {"optimiser": "sgd"}},
-    }
     objective = ["[objective]", *table_lines(ObjectiveKeys, OBJECTIVES[kind])]
-    ranges = ["[space]", *(line(name, value) for name, value in space.items())]
+    ranges = ["[space]", *(line(name, value) for name, value in _SPACE.items())]
     return "\n".join([*head_lines("my-study"), "", *objective, "", *ranges])
 
 
@@ -36,7 +37,7 @@ def head_lines(name: str) -> list[str]:
     )
     return [
         *comment(rules),
-        *table_lines(Head, {"name": name, "trials": 60, "seed": 0}, {"format"}),
+        *table_lines(Head, {"name": name, "trials": DEFAULT_TRIALS, "seed": 0}, {"format"}),
     ]
 
 
