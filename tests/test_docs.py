@@ -1,6 +1,8 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
+import shutil
 import sys
 import types
 from pathlib import Path
@@ -8,31 +10,43 @@ from pathlib import Path
 import pytest
 
 import tuner
+from tests.cli.running import daily_load, write_trace
+from tuner.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+COMMAND = re.compile(r"^tuner (.*)", re.MULTILINE)
 FILE = re.compile(r"# file: (\S+)\n")
 
 
 def examples(page):
-    """Python to run and files to write, as (file name or None, text), in order."""
-    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
-    named = [(FILE.match(text), language, text) for language, text in blocks]
-    return [(m and m[1], text) for m, language, text in named if m or language == "python"]
+    """In order: ("file", name, text) to write, and ("python" or "sh", None, text) to run."""
+    for language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if named := FILE.match(text):
+            yield "file", named[1], text
+        elif language == "python":
+            yield language, None, text
+        elif language == "sh":
+            yield from (("sh", None, line) for line in COMMAND.findall(text))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "studies", "studies")
+    write_trace(Path("load.csv"), 50 * daily_load())
     module = types.ModuleType(f"example_{page.stem}")
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    for name, text in examples(page):
-        if name is None:
+    for kind, name, text in examples(page):
+        if kind == "file":
+            Path(name).write_text(text, encoding="utf-8")
+        elif kind == "python":
             exec(compile(text, str(page), "exec", dont_inherit=True), vars(module))
         else:
-            Path(name).write_text(text, encoding="utf-8")
+            words = shlex.split(text, comments=True)
+            assert main(words + ["--trials", "3"] * (words[0] in ("run", "compare"))) == 0, text
     for study in tmp_path.glob("*.toml"):
         task = tuner.load(study)
         assert isinstance(task.evaluate(task.defaults), float)
