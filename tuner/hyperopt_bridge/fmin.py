@@ -18,7 +18,7 @@ from tuner.errors import InputError
 from tuner.hyperopt_bridge.space import HyperoptSpace
 from tuner.notes import say
 from tuner.samplers import Goal, Proposal, Sampler, make_sampler
-from tuner.samplers.draws import keys
+from tuner.samplers.table import keys
 from tuner.space.parameters import is_finite
 from tuner.trial import Params, Result, Trial
 
@@ -35,6 +35,7 @@ class _Reader:
     def __init__(self, space: Any) -> None:
         self.space = HyperoptSpace(space)
         self._settings: dict[int, tuple[Any, Params | None]] = {}
+        self._trials: dict[int, tuple[Any, Trial]] = {}
         self._warned = False
 
     def fitting(self, docs: list[Doc]) -> list[Doc]:
@@ -55,7 +56,15 @@ class _Reader:
         return self._settings[tid][1]
 
     def trial(self, number: int, doc: Doc) -> Trial:
-        """The trial of a fitting document."""
+        """The trial of a fitting document: the same object for as long as its result stays."""
+        said = doc["state"], *map(doc["result"].get, ("status", "loss", "loss_variance"))
+        known, trial = self._trials.get(number, ((), None))
+        if trial is None or trial.params is not self._setting(doc) or known != said:
+            trial = self._read(number, doc)
+            self._trials[number] = said, trial
+        return trial
+
+    def _read(self, number: int, doc: Doc) -> Trial:
         ours, trial = doc["misc"].get("tuner", {}), Trial(number, self._setting(doc) or {})
         trial.origin, trial.carry = ours.get("origin", "hyperopt"), ours.get("carry")
         if doc["state"] in _UNFINISHED:

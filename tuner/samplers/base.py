@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tuner.samplers.goal import Goal
+from tuner.samplers.table import Table
 from tuner.space import Space
 from tuner.trial import Params, Trial
 
@@ -71,8 +72,9 @@ class Sampler(ABC):
         best = min(scored, key=goal.rank, default=None)
         if best is None or best.value is None:
             return None
-        if len(scored) > 2 and goal.feasible(best) and is_noisy(space, goal, scored):
-            history = read(space, goal, scored)
+        table = Table(space, trials)
+        if len(scored) > 2 and goal.feasible(best) and is_noisy(table, goal):
+            history = read(table, goal, table.where("scored", True))
             if not history.flat:
                 from tuner.samplers.gp.decisions import estimate_best
 

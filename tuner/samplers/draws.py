@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tuner.space import Space
+from tuner.samplers.table import Table, key_of
 from tuner.space.parameters import Array
-from tuner.trial import Params, Trial
+from tuner.trial import Params
 
 _RANDOM_TRIES = 512
 _SOBOL_BLOCK = 64
-_SPARE_KEYS = 50_000
-_KEYS: WeakKeyDictionary[Space, dict[int, tuple[Params, bytes]]] = WeakKeyDictionary()
 
 
 def generator(seed: int, number: int) -> np.random.Generator:
@@ -42,48 +39,29 @@ def _sobol_block(dimensions: int, seed: int, block: int) -> Array:
 
 
 class Tried:
-    """The settings that have had a trial, of any outcome."""
+    """The settings that have had a trial, of any outcome; cheap looks count only if `looks`."""
 
-    def __init__(self, space: Space, trials: Sequence[Trial]) -> None:
-        self._space = space
-        self._keys = set(keys(space, trials))
+    def __init__(self, table: Table, looks: bool = True) -> None:
+        self._table, self._looks = table, looks
+        self._added: set[bytes] = set()
 
     def add(self, params: Params) -> None:
-        self._keys.add(_key(self._space, params))
+        self._added.add(key_of(self._table.space, params))
 
     def __contains__(self, params: Params) -> bool:
-        return _key(self._space, params) in self._keys
+        table = self._table
+        key = key_of(table.space, params)
+        row = table.first_row(key)
+        if row is None or key in self._added:
+            return key in self._added
+        return self._looks or bool(table.where("share", 1)[table.settings == row].any())
 
     def fresh(self, preferred: Iterable[Params], rng: np.random.Generator) -> Params | None:
         """The first untried of `preferred`, else any untried setting; None if there is none."""
         return next((p for p in chain(preferred, self._others(rng)) if p not in self), None)
 
     def _others(self, rng: np.random.Generator) -> Iterator[Params]:
-        space = self._space
+        space = self._table.space
         yield from map(space.decode, space.draw(rng.random((_RANDOM_TRIES, len(space.names)))))
         if space.size is not None:
             yield from space.grid()
-
-
-def keys(space: Space, trials: Sequence[Trial]) -> list[bytes]:
-    """Each trial's codes as bytes, which are equal for equal settings."""
-    known = _KEYS.setdefault(space, {})
-    if len(known) > 2 * len(trials) + _SPARE_KEYS:
-        known.clear()
-    found = []
-    for trial in trials:
-        entry = known.get(id(trial.params))
-        if entry is None:
-            # Holding the dict keeps its id from being reused.
-            entry = known[id(trial.params)] = trial.params, _key(space, trial.params)
-        found.append(entry[1])
-    return found
-
-
-def encoded(space: Space, trials: Sequence[Trial]) -> Array:
-    """The (n, d) codes of trials."""
-    return np.frombuffer(b"".join(keys(space, trials))).reshape(len(trials), len(space.names))
-
-
-def _key(space: Space, params: Params) -> bytes:
-    return (space.encode(params) + 0.0).tobytes()  # Adding zero turns -0.0 into 0.0.

@@ -13,6 +13,7 @@ from tuner.samplers.gp.history import read
 from tuner.samplers.gp.models import Fits
 from tuner.samplers.gp.surrogate import one_thread
 from tuner.samplers.noise import is_noisy
+from tuner.samplers.table import Table
 from tuner.space import Choice, Range, Space
 from tuner.space.parameters import Array
 from tuner.trial import Params, Trial
@@ -55,10 +56,11 @@ class Explanation(NamedTuple):
 @one_thread()
 def explain(space: Space, goal: Goal, trials: Sequence[Trial]) -> Explanation | None:
     """The model of the first objective; None with under three scored trials, or if all tie."""
-    history = read(space, goal, [trial for trial in trials if trial.scored])
+    table = Table(space, trials)
+    history = read(table, goal, table.where("scored", True))
     if len(history.trials) < 3 or history.flat:
         return None
-    beliefs = Beliefs(space, history, Fits((), history), is_noisy(space, goal, trials))
+    beliefs = Beliefs(space, history, Fits((), history), is_noisy(table, goal))
     best = beliefs.history.trials[beliefs.leaders[0]].params
     importances = _importances(beliefs)
     sliced = [name for name in importances if name in best][:_MAX_SLICES]

@@ -56,6 +56,11 @@ class Goal:
         return _SIGNS[self.direction]
 
     @property
+    def other_objectives(self) -> list[tuple[str, float]]:
+        """The name and the sign of each objective after the first."""
+        return [(name, _SIGNS[way]) for name, way in self.objectives.items()][1:]
+
+    @property
     def metrics(self) -> list[str]:
         """The metrics that every complete trial must report."""
         return list(dict.fromkeys([*self.objectives, *self.limits]))
@@ -68,8 +73,7 @@ class Goal:
     def losses(self, trial: Trial) -> list[float]:
         """One number for each objective, lower being better; NaN where it is missing."""
         first = math.nan if trial.value is None else self.sign * trial.value
-        others = list(self.objectives.items())[1:]
-        return [first, *(_SIGNS[way] * self.measured(trial, name) for name, way in others)]
+        return [first, *(sign * self.measured(trial, name) for name, sign in self.other_objectives)]
 
     def violation(self, trial: Trial | Result) -> float:
         """How far outside its limits a trial is, summed, each relative to its bound's size."""

@@ -7,11 +7,13 @@ then jumps is noisy. An exact repeat, such as one given to `add`, settles the ma
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+
+import numpy as np
 
 from tuner.samplers.base import Proposal
-from tuner.samplers.draws import keys
 from tuner.samplers.goal import Goal
+from tuner.samplers.table import Table
 from tuner.space import Space
 from tuner.trial import Trial
 
@@ -19,25 +21,26 @@ PROBE = "noise probe"
 _NUDGE = 1e-7
 
 
-def is_noisy(space: Space, goal: Goal, trials: Sequence[Trial]) -> bool:
+def is_noisy(table: Table, goal: Goal) -> bool:
     """Whether noise was declared, reported as a standard error, or seen."""
     if goal.noisy is not None:
         return goal.noisy
-    scored = [trial for trial in trials if trial.scored]
-    first: dict[bytes, float] = {}
-    for trial, key in zip(scored, keys(space, scored), strict=True):
-        value = trial.value or 0.0
-        if trial.stderr or abs(first.setdefault(key, value) - value) > 1e-9 * abs(value):
-            return True
-        twin = trial.carry if trial.origin == PROBE else None
-        if twin and abs(value - twin["twin"]) > twin["jump"]:
-            return True
-    return False
+    scored = table.where("scored", True)
+    halves, settings = table.values[scored] / 2, table.settings[scored]
+    lowest = np.full(len(scored), np.inf)
+    np.minimum.at(lowest, settings, halves)
+    differs = halves - lowest[settings] > 1e-9 * abs(halves)
+    return bool((differs | (table.errors + table.column("jumped", _jumped) > 0)[scored]).any())
 
 
-def may_probe(goal: Goal, trials: Sequence[Trial]) -> bool:
+def _jumped(trial: Trial) -> bool:
+    twin = trial.carry if trial.origin == PROBE and trial.scored else None
+    return bool(twin and abs(trial.value - twin["twin"]) > twin["jump"])
+
+
+def may_probe(table: Table, goal: Goal) -> bool:
     """Whether noise was neither declared nor probed for."""
-    return goal.noisy is None and all(trial.origin != PROBE for trial in trials)
+    return goal.noisy is None and not table.where("origin", PROBE).any()
 
 
 def probe(space: Space, leaders: Iterable[Trial], jump: float) -> Proposal | None:

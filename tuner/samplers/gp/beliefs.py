@@ -48,7 +48,7 @@ class Beliefs:
         ]
         self.points = features(history.codes)
         self.expected = np.stack([outcome.values for outcome in self.objectives], axis=1)
-        self.leaders = history.ranking()
+        self.leaders = history.ranking
         unsure = (history.source != FULL) | noisy
         if unsure.any():
             self.expected[unsure] = self.means(self.points[unsure])
@@ -116,7 +116,7 @@ class Beliefs:
 
 def _leaders(history: History, rng: np.random.Generator | None = None) -> np.ndarray:
     """Rows from best to worst, the whole Pareto front leading, shuffled if `rng` is given."""
-    ranking = history.ranking()
+    ranking = history.ranking
     feasible = np.flatnonzero(history.feasible)
     if history.objectives == 1 or not len(feasible):
         return ranking

@@ -16,6 +16,7 @@ from tuner.samplers.gp.history import FULL, History
 from tuner.samplers.gp.models import Fits
 from tuner.samplers.gp.opening import GLOBAL, GLOBAL_EVERY, LOCAL
 from tuner.samplers.gp.surrogate import one_thread
+from tuner.samplers.table import Table
 from tuner.space import Space
 from tuner.trial import Trial
 
@@ -33,18 +34,18 @@ _JUMP = 1e-3
 
 @one_thread()
 def propose(
-    space: Space,
+    table: Table,
     goal: Goal,
     history: History,
-    trials: Sequence[Trial],
     tried: Tried,
     noisy: bool,
     kind: str,
     rng: np.random.Generator,
 ) -> Proposal | None:
     """The untried setting worth most, or any such under noise; None if all were tried."""
+    space, trials = table.space, table.trials
     beliefs = Beliefs(space, history, Fits(trials, history), noisy)
-    if not noisy and noise.may_probe(goal, trials):
+    if not noisy and noise.may_probe(table, goal):
         probe = _probe(beliefs)
         if probe and probe.params not in tried:
             return probe
@@ -124,6 +125,6 @@ def _radius(beliefs: Beliefs, history: History, number: int) -> float | None:
         return None
     if beliefs.noisy:  # Nearer than this, differences would drown in the noise.
         return 2 * _RADIUS
-    stale = len(history.trials) - 1 - history.ranking()[0]
+    stale = len(history.trials) - 1 - history.ranking[0]
     halvings = stale / (4 + len(beliefs.features.ranges) / 2)
     return float(_RADIUS * 0.5 ** (halvings % _MAX_HALVINGS))

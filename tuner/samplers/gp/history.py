@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from tuner.samplers.draws import encoded, keys
 from tuner.samplers.goal import Goal
-from tuner.space import Space
+from tuner.samplers.table import Table, encoded
 from tuner.space.parameters import Array
 from tuner.trial import Trial
 
@@ -42,7 +42,7 @@ class History:
     errors: Array
     source: Array
     failed: Array
-    failed_at: list[int]
+    failed_at: np.ndarray
     pending: Array
 
     @property
@@ -58,6 +58,7 @@ class History:
     def feasible(self) -> np.ndarray:
         return np.asarray((self.outcomes[:, self.objectives :] <= self.ceilings).all(axis=1))
 
+    @cached_property
     def ranking(self) -> np.ndarray:
         """Rows from best to worst: those within the limits, then those nearest to them."""
         over = np.maximum(self.outcomes[:, self.objectives :] / 2 - self.ceilings / 2, 0)
@@ -71,40 +72,45 @@ class History:
         return replace(self, trials=[self.trials[row] for row in rows], **arrays)
 
 
-def read(space: Space, goal: Goal, trials: Sequence[Trial], prior: Sequence[Trial] = ()) -> History:
-    """The history of a study. Only scored trials count among `prior`."""
+def read(table: Table, goal: Goal, kept: np.ndarray, prior: Sequence[Trial] = ()) -> History:
+    """The history of a study's `kept` trials (a mask). Only scored trials count among `prior`."""
     earlier = [trial for trial in prior if trial.scored]
-    seen = earlier + [trial for trial in trials if trial.state in ("complete", "pruned")]
-    source = np.array([FULL if trial.share == 1 else LOOK for trial in seen], dtype=float)
-    source[: len(earlier)] = PRIOR
+    pruned, failed = table.where("state", "pruned"), kept & table.where("state", "failed")
+    rows = np.flatnonzero(kept & (pruned | table.where("state", "complete")))
+    seen = earlier + [table.trials[row] for row in rows.tolist()]
+
+    def metric(name: str) -> Array:
+        of = partial(goal.measured, name=name)
+        return np.append([of(trial) for trial in earlier], table.column(("metric", name), of)[rows])
+
     ends = [
         (name, sign, sign * end)
         for name, limit in goal.limits.items()
         for sign, end in ((-1, limit.low), (1, limit.high))
         if math.isfinite(end)
     ]
-    columns = [[goal.sign * (math.nan if t.value is None else t.value) for t in seen]]
-    if len(goal.objectives) > 1:
-        columns = [[goal.losses(t)[k] for t in seen] for k in range(len(goal.objectives))]
-    columns += [[sign * goal.measured(t, name) for t in seen] for name, sign, _ in ends]
-    outcomes = np.array(columns, dtype=float).T
-    _extrapolate_pruned(seen, outcomes, source, goal.sign)
-    failed = [trial for trial in trials if trial.state == "failed"]
+    columns = [goal.sign * np.append([trial.value for trial in earlier], table.values[rows])]
+    columns += [sign * metric(name) for name, sign in goal.other_objectives]
+    columns += [sign * metric(name) for name, sign, _ in ends]
+    outcomes = np.stack(columns, axis=1)
+    source = np.append([PRIOR] * len(earlier), np.where(table.where("share", 1)[rows], FULL, LOOK))
+    if pruned[rows].any():
+        _extrapolate_pruned(seen, outcomes, source, goal.sign)
     history = History(
         trials=seen,
-        codes=encoded(space, seen),
+        codes=np.vstack([encoded(table.space, earlier), table.codes[rows]]),
         outcomes=outcomes,
         ceilings=np.array([ceiling for *_, ceiling in ends], dtype=float),
-        errors=np.array([trial.stderr or 0.0 for trial in seen], dtype=float),
+        errors=np.append([trial.stderr or 0.0 for trial in earlier], table.errors[rows]),
         source=source,
-        failed=encoded(space, failed),
-        failed_at=[trial.number for trial in failed],
-        pending=encoded(space, [trial for trial in trials if trial.state == "running"]),
+        failed=table.codes[failed],
+        failed_at=np.flatnonzero(failed),
+        pending=table.codes[kept & table.where("state", "running")],
     )
     finite = np.isfinite(outcomes).all(axis=1)
     history = history if finite.all() else history.take(np.flatnonzero(finite))
     if history.source.any():
-        _align(history, keys(space, history.trials))
+        _align(history)
     return history
 
 
@@ -116,7 +122,7 @@ def _extrapolate_pruned(trials: list[Trial], outcomes: Array, source: Array, sig
     """
     pruned = np.array([trial.state == "pruned" for trial in trials], dtype=bool)
     complete = np.flatnonzero(~pruned & (source != PRIOR) & np.isfinite(outcomes).all(axis=1))
-    if not pruned.any() or not len(complete):
+    if not len(complete):
         outcomes[pruned] = np.nan
         return
     best = complete[outcomes[complete, 0].argmin()]
@@ -129,12 +135,13 @@ def _extrapolate_pruned(trials: list[Trial], outcomes: Array, source: Array, sig
         outcomes[row] = [max(heading, median[0]), *median[1:]]
 
 
-def _align(history: History, settings: list[bytes]) -> None:
+def _align(history: History) -> None:
     """Put the objectives of cheap looks and of other studies on this study's scale, in place.
 
     The map is the line through the settings measured both ways. What it misses, the kernel
     learns from the source of each observation.
     """
+    settings = list(map(bytes, history.codes))
     full = {settings[row]: row for row in np.flatnonzero(history.source == FULL)}
     shares = np.array([trial.share for trial in history.trials])
     for share in np.unique(shares[history.source != FULL]):

@@ -130,7 +130,7 @@ def thinned(history: History, leaders: np.ndarray) -> History:
         return history
     latest = np.arange(count - MAX_POINTS // 4, count)
     kept = np.union1d(leaders[: MAX_POINTS // 4], latest)
-    ranking = history.ranking()
+    ranking = history.ranking
     rest = ranking[~np.isin(ranking, kept)]
     # The power favours the poor ranks, which tell where not to go again.
     spread = 1 - np.linspace(0, 1, MAX_POINTS - len(kept)) ** 1.5

@@ -8,6 +8,7 @@ from tuner.samplers.base import Proposal
 from tuner.samplers.draws import Tried, sobol
 from tuner.samplers.goal import Goal
 from tuner.samplers.gp.features import features_of
+from tuner.samplers.table import Table
 from tuner.space import Choice, Space
 from tuner.trial import Params, Trial
 
@@ -23,13 +24,11 @@ _WARM_STARTS = 3
 _MAX_OPTION_TRIALS = 16
 
 
-def opening(
-    space: Space, goal: Goal, trials: Sequence[Trial], prior: Sequence[Trial], seed: int
-) -> Proposal | None:
+def opening(table: Table, goal: Goal, prior: Sequence[Trial], seed: int) -> Proposal | None:
     """The next trial of the opening, or None once it is over."""
-    if any(trial.origin in (GLOBAL, LOCAL) for trial in reversed(trials)):
+    if any(trial.origin in (GLOBAL, LOCAL) for trial in reversed(table.trials)):
         return None
-    tried, proposals = Tried(space, trials), _in_order(space, goal, trials, prior, seed)
+    tried, proposals = Tried(table), _in_order(table.space, goal, table.trials, prior, seed)
     return next((proposal for proposal in proposals if proposal.params not in tried), None)
 
 

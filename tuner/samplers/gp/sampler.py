@@ -15,6 +15,7 @@ from tuner.samplers.gp.history import read
 from tuner.samplers.gp.opening import GLOBAL_EVERY, opening, space_filling
 from tuner.samplers.gp.plateaus import far_from, on_plateau
 from tuner.samplers.noise import PROBE, is_noisy
+from tuner.samplers.table import Table
 from tuner.space import Space
 from tuner.trial import Trial
 
@@ -54,7 +55,7 @@ class GPSampler(Sampler):
         known, proposals = list(trials), []
         share = known[-1].share if known else 1.0
         for _ in range(count):
-            proposal = self._next(space, goal, known, seed, prior)
+            proposal = self._next(Table(space, known), goal, seed, prior)
             if proposal is None:
                 break
             proposals.append(proposal)
@@ -68,8 +69,8 @@ class GPSampler(Sampler):
         scored = [trial for trial in trials if trial.scored]
         if len(scored) < 2 * patience or not any(map(goal.feasible, scored[:-patience])):
             return False
-        noisy = is_noisy(space, goal, trials)
-        history = read(space, goal, [trial for trial in trials if trial.state != "running"])
+        table = Table(space, trials)
+        noisy, history = is_noisy(table, goal), read(table, goal, ~table.where("state", "running"))
         if history.flat:
             return True
         losses = np.array([goal.losses(trial)[0] for trial in scored]) / 2
@@ -81,17 +82,15 @@ class GPSampler(Sampler):
 
         return expects_nothing(space, history, trials, noisy, 2 * negligible)
 
-    def _next(
-        self, space: Space, goal: Goal, trials: list[Trial], seed: int, prior: Sequence[Trial]
-    ) -> Proposal | None:
-        if proposal := opening(space, goal, trials, prior, seed):
+    def _next(self, table: Table, goal: Goal, seed: int, prior: Sequence[Trial]) -> Proposal | None:
+        if proposal := opening(table, goal, prior, seed):
             return proposal
-        noisy, rng = is_noisy(space, goal, trials), generator(seed, len(trials))
+        space, trials = table.space, table.trials
+        noisy, rng = is_noisy(table, goal), generator(seed, len(trials))
         # Once the cheap looks are over, their settings are open for full trials.
-        looking = bool(trials) and trials[-1].share < 1
-        tried = Tried(space, [trial for trial in trials if looking or trial.share == 1])
+        tried = Tried(table, looks=bool(trials) and trials[-1].share < 1)
         # A probe that found no noise is a twin, which would only hide the roughness of the loss.
-        history = read(space, goal, [t for t in trials if noisy or t.origin != PROBE], prior)
+        history = read(table, goal, noisy | ~table.where("origin", PROBE), prior)
         lost = history.flat and len(history.failed) and len(history.trials)
         if not noisy and (lost or (len(trials) % GLOBAL_EVERY and on_plateau(space, history))):
             params = tried.fresh(far_from(space, history, rng), rng)
@@ -99,7 +98,7 @@ class GPSampler(Sampler):
         if not history.flat and space.size != 1:
             from tuner.samplers.gp.decisions import propose
 
-            return propose(space, goal, history, trials, tried, noisy, self.acquisition, rng)
+            return propose(table, goal, history, tried, noisy, self.acquisition, rng)
         filling = space_filling(space, trials, seed)
         if (params := tried.fresh([filling.params], rng)) is not None:
             return filling._replace(params=params)
