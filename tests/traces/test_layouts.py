@@ -274,6 +274,30 @@ def test_a_long_layout_gives_one_series_for_each_group(read, labels):
     assert_array_equal(trace.values, LOAD[:, None] + [0, 1, 2])
 
 
+def test_a_label_typed_in_another_way_once_is_no_new_series(read):
+    frame = long_layout(["north", "a", "A"])
+    frame.iloc[np.flatnonzero(frame.site == "north")[:2], -1] = ["North", "north."]
+    trace = read(frame)
+    assert trace.columns == ("A", "a", "north")
+    assert_array_equal(trace.values, LOAD[:, None] + [2, 1, 0])
+
+
+def test_series_without_times_are_told_apart_by_a_key(read):
+    frame = pd.DataFrame({"site": ["b", " a", "b ", "a"], "v": [1, 2, 3, 4]})
+    assert read(frame, group="site").values.tolist() == [[2, 1], [4, 3]]
+
+
+@pytest.mark.parametrize("spelling", ["%.1f", "%.3f", "%.0f"])
+def test_a_wide_file_reads_as_with_pandas(read, tmp_path, spelling):
+    frame = pd.DataFrame(np.random.default_rng(2).uniform(1, 999, (60, 150))).add_prefix("m")
+    frame.iloc[5, 140] = np.nan
+    text = frame.assign(time=TIMES)[::-1].to_csv(index=False, float_format=spelling)
+    trace = read("Meter readings\n" + text)
+    expected = pd.read_csv(tmp_path / "trace.csv", skiprows=1, index_col="time").sort_index()
+    assert_array_equal(trace.values, expected)
+    assert trace.times.equals(TIMES)
+
+
 def test_series_are_selected_in_the_order_asked(read):
     frame = long_layout(["east", "north", "west"])
     assert_array_equal(read(frame, series=["West", "east"]).values, LOAD[:, None] + [2, 0])

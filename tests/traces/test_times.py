@@ -67,6 +67,8 @@ def test_times_as_numbers_or_with_offsets(read, times):
         {"Date": HOURS.date, "Hour Ending": HOURS.hour + 1},
         {"year": HOURS.year, "month": HOURS.month, "day": HOURS.day, "hour": HOURS.hour},
         {"end": HOURS + pd.Timedelta("1h"), "start": HOURS, "day": HOURS.date},
+        {"PUBLISHTIME": HOURS + pd.Timedelta("1h"), "STARTTIME": HOURS},
+        {"date": HOURS.date, "hourending": HOURS.hour + 1},
         {"from": HOURS, "valid to": "9999-12-31 00:00"},
         {"exported": "2024-05-01 12:00", "date": HOURS.date, "clock": HOURS.time},
     ],

@@ -51,6 +51,7 @@ MARKER = re.compile(
     r"|[-+]?inf(?:inity)?",
     re.IGNORECASE,
 )
+_BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?i:(?=time|date\b|period)|(?<=hour)(?=ending))")
 SUMMARY = re.compile(
     r"(?:grand |sub-?)?(?:totals?|totaal|totale|sum|summe|somme|gesamt|average|mean|min|max)\b.*",
     re.IGNORECASE,
@@ -95,5 +96,5 @@ def bare(name: str) -> str:
 
 
 def words(name: str) -> set[str]:
-    """The lower-case words of a column name such as `startTime` or `date_time (UTC)`."""
-    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+    """The lower-case words of a column name such as `startTime`, `ENDTIME` or `time (UTC)`."""
+    return set(re.findall(r"[^\W\d_]+", _BETWEEN_WORDS.sub(" ", name).casefold()))

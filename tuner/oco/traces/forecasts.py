@@ -11,11 +11,11 @@ from oco_core.limits import MAX_ROUNDS
 from tuner.errors import InputError
 from tuner.oco.traces.cells import bare
 from tuner.oco.traces.clock_changes import localized, zone_named
-from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, usual_step
+from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, rows_of_each, usual_step
 from tuner.oco.traces.keys import ForecastKeys, TraceKeys
 from tuner.oco.traces.reader import lay_out, read_duration
-from tuner.oco.traces.readings import keep_data_rows, read_values, take_readings, value_columns
-from tuner.oco.traces.reshape import series_names, split_series
+from tuner.oco.traces.readings import keep_data_rows, take_readings, take_values
+from tuner.oco.traces.reshape import series_names
 from tuner.oco.traces.sheet import Sheet, as_list, listed
 from tuner.oco.traces.sources import load_sheet
 from tuner.oco.traces.spellings import read_stamps
@@ -96,9 +96,8 @@ def _from_column(source: object, keys: ForecastKeys, trace: Trace) -> Forecasts:
         issued = starts[last] + (targets - last) * step - read_duration("lead", keys.lead)
         known = np.maximum(known, _round_of(issued, trace) + 1)
     series = tuple(Issues.of(targets, known, values) for values in means.to_numpy().T)
-    return Forecasts(
-        series, (f"Forecasts {listed(readings.columns)} are known {lead} rounds ahead.",)
-    )
+    note = f"Forecasts {listed(readings.columns)} are known {lead} rounds ahead."
+    return Forecasts(series, (*(readings.notes if keys.file else ()), note))
 
 
 def _lead_in_rounds(lead: int | str | None, trace: Trace) -> int:
@@ -116,23 +115,19 @@ def _from_table(source: object, keys: ForecastKeys, trace: Trace) -> Forecasts:
     sheet = load_sheet(source, keys)
     if trace.times is None:
         raise sheet.error("the trace has no dates to match these forecasts to.")
-    chosen = [sheet.find(name) for name in as_list(keys.column)]
     times, used = _issue_and_target(sheet, keys)
-    spare = [name for name in sheet.names if name not in used and name not in chosen]
     for _ in times:  # a row needs both
-        times = keep_data_rows(sheet, times, chosen or spare)[::-1]
+        times = keep_data_rows(sheet, times, used, keys)[::-1]
     pairs = pd.MultiIndex.from_arrays([stamps.ticks for stamps in times]).factorize()[0]
-    split = split_series(sheet, pairs, spare, keys)
-    columns = chosen or value_columns(sheet, [name for name in spare if name not in split.columns])
-    values = read_values(sheet, columns, keys)
+    split, columns, values = take_values(sheet, pairs, used, keys)
     issued, target = (
         _on_trace_clock(sheet.origin, _stated(stamps, keys), False, trace)[split.rows]
         for stamps in times
     )
     rows, targets = _rounds_covered(target, trace)
     found = [
-        _issues(issued[rows][mine], targets[mine], column[rows][mine], trace)
-        for mine in (split.series[rows] == number for number in range(len(split.labels)))
+        _issues(issued[rows[mine]], targets[mine], column[rows[mine]], trace)
+        for mine in rows_of_each(split.series[rows], len(split.labels))
         for column in values.T
     ]
     order = _matching(sheet.origin, series_names(split.labels, columns), trace)

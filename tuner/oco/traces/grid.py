@@ -55,7 +55,7 @@ def distinct(ticks: Ticks) -> Ticks:
 
 def rows_of_each(series: NDArray[np.integer], count: int = 0) -> list[Ticks]:
     """For each series 0, 1, ..., and at least `count` of them, its rows in order."""
-    narrow = series.astype(np.min_scalar_type(series.max()))  # which NumPy sorts by radix
+    narrow = series.astype(np.min_scalar_type(series.max(initial=0)))  # which NumPy sorts by radix
     return np.split(
         narrow.argsort(kind="stable"), np.bincount(series, minlength=count).cumsum()[:-1]
     )

@@ -13,7 +13,7 @@ from tuner.oco.traces.clock_changes import in_real_time, localized
 from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, is_rising
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.numbers import read_numbers
-from tuner.oco.traces.reshape import series_names, split_series, unfold
+from tuner.oco.traces.reshape import Split, series_names, split_series, unfold
 from tuner.oco.traces.sheet import Sheet, as_list, as_text, counted, listed
 from tuner.oco.traces.sources import load_sheet
 from tuner.oco.traces.stamps import Stamps, to_ticks
@@ -44,14 +44,10 @@ def take_readings(source: object, keys: TraceKeys) -> Readings:
     """Read the values that `keys` asks for. Doubts about time are left in `stamps.doubt`."""
     sheet = load_sheet(source, keys)
     unfold(sheet, keys)
-    chosen = [sheet.find(name) for name in as_list(keys.column)]
     times, used = find_times(sheet, keys)
-    spare = [name for name in sheet.names if name not in used and name not in chosen]
-    times = keep_data_rows(sheet, times, chosen or spare)
-    split = split_series(sheet, times[0].ticks if times else None, spare, keys)
+    times = keep_data_rows(sheet, times, used, keys)
+    split, columns, values = take_values(sheet, times[0].ticks if times else None, used, keys)
     times = [stamps.take(split.rows) for stamps in times]
-    columns = chosen or value_columns(sheet, [name for name in spare if name not in split.columns])
-    values = read_values(sheet, columns, keys)
     stamps, order = _time_order(sheet, times, split.series, keys)
     if not times and isinstance(source, str | Path) and _ends_in_total(values):
         sheet.notes.append(f"Skipped {sheet.place(-1)}, which is the sum of the rows above.")
@@ -64,7 +60,28 @@ def take_readings(source: object, keys: TraceKeys) -> Readings:
     return Readings(sheet.origin, columns, values[order], split.labels, series, stamps, sheet.notes)
 
 
-def value_columns(sheet: Sheet, names: list[str]) -> list[str]:
+def take_values(
+    sheet: Sheet, ticks: Ticks | None, used: set[str], keys: TraceKeys
+) -> tuple[Split, list[str], Floats]:
+    """The series, and the names and values (rows, columns) of the columns that are wanted."""
+    chosen, spare = _chosen_and_spare(sheet, used, keys)
+    split = split_series(sheet, ticks, spare, keys)
+    columns = chosen or _value_columns(sheet, [name for name in spare if name not in split.columns])
+    values = np.column_stack([read_numbers(sheet, name, keys) for name in columns])
+    for name in compress(columns, np.all(np.isnan(values), axis=0).tolist()):
+        others = [other for other in sheet.names if other != name and sheet.holds_numbers(other)]
+        remedy = f" Columns that do: {listed(others)}." if others else ""
+        raise sheet.error(f"the column {name!r} holds no numbers.{remedy}")
+    return split, columns, values
+
+
+def _chosen_and_spare(sheet: Sheet, used: set[str], keys: TraceKeys) -> tuple[list[str], list[str]]:
+    """The columns that `keys` names, and the others that are not `used` for time."""
+    chosen = [sheet.find(name) for name in as_list(keys.column)]
+    return chosen, [name for name in sheet.names if name not in used and name not in chosen]
+
+
+def _value_columns(sheet: Sheet, names: list[str]) -> list[str]:
     """Those of the columns that hold measurements."""
     numeric = [name for name in names if sheet.holds_numbers(name)]
     if not numeric:
@@ -78,17 +95,9 @@ def value_columns(sheet: Sheet, names: list[str]) -> list[str]:
     return [name for name in numeric if name not in counters]
 
 
-def read_values(sheet: Sheet, columns: list[str], keys: TraceKeys) -> Floats:
-    """The columns side by side, (rows, columns); each must hold some value."""
-    values = np.column_stack([read_numbers(sheet, name, keys) for name in columns])
-    for name in compress(columns, np.isnan(values).all(axis=0)):
-        others = [other for other in sheet.names if other != name and sheet.holds_numbers(other)]
-        remedy = f" Columns that do: {listed(others)}." if others else ""
-        raise sheet.error(f"the column {name!r} holds no numbers.{remedy}")
-    return values
-
-
-def keep_data_rows(sheet: Sheet, times: list[Stamps], columns: list[str]) -> list[Stamps]:
+def keep_data_rows(
+    sheet: Sheet, times: list[Stamps], used: set[str], keys: TraceKeys
+) -> list[Stamps]:
     """Drop blank rows, totals, notes and repeated headers. A value without a time is refused."""
     rows = times[0].ticks != NO_TIME if times else _untimed_data_rows(sheet)
     if not rows.any():
@@ -98,11 +107,12 @@ def keep_data_rows(sheet: Sheet, times: list[Stamps], columns: list[str]) -> lis
     others = np.flatnonzero(~rows)
     others = others[_is_filled(sheet.frame.iloc[others])]
     last = len(rows) - 1 - int(rows[::-1].argmax())
+    chosen, spare = _chosen_and_spare(sheet, used, keys)
     skipped = []
     dropped = sheet.frame.iloc[others].itertuples(index=False)
     for position, row in zip(map(int, others), dropped, strict=True):
         cells = {name: tidy(str(cell)) for name, cell in zip(sheet.names, row, strict=True)}
-        has_value = any(is_number(cells[name]) for name in columns)
+        has_value = any(is_number(cells[name]) for name in chosen or spare)
         is_footer = position > last and len(rows) - last <= _FOOTER_ROWS
         is_footer &= not (times and is_time(cells.get(times[0].name, "")))
         if has_value and times and not is_footer and not _is_summary(list(cells.values())):

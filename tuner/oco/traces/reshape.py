@@ -1,5 +1,7 @@
 """Tables that are not one row a round: times across the top, or several series down the rows."""
 
+from __future__ import annotations
+
 import re
 from typing import NamedTuple
 
@@ -55,6 +57,7 @@ def split_series(sheet: Sheet, ticks: Ticks | None, spare: list[str], keys: Trac
     group, labels = _find_series(sheet, ticks, spare, keys)
     if labels is None:
         return Split([], [""], slice(None), np.zeros(len(sheet.frame), np.int64))
+    labels = _without_slips(labels)
     options = labels.categories.tolist()
     sheet.notes.append(f"{listed(group)} tells the series apart: {listed(options)}.")
     named = (choose(sheet.origin, name, options, "series") for name in as_list(keys.series))
@@ -78,7 +81,7 @@ def series_names(labels: list[str], columns: list[str]) -> list[str]:
 
 def _find_series(
     sheet: Sheet, ticks: Ticks | None, candidates: list[str], keys: TraceKeys
-) -> tuple[list[str], pd.Categorical | None]:
+) -> tuple[list[str], pd.Categorical[str] | None]:
     """In a long layout, the columns that tell the series apart, and each row's series."""
     if keys.group:
         group = [sheet.find(keys.group)]
@@ -111,7 +114,7 @@ def _find_series(
     return [], None
 
 
-def _labels(sheet: Sheet, group: list[str]) -> pd.Categorical:
+def _labels(sheet: Sheet, group: list[str]) -> pd.Categorical[str]:
     """Each row's label. The categories are in order."""
     column = sheet.frame[group[0]]
     for name in group[1:]:
@@ -120,7 +123,15 @@ def _labels(sheet: Sheet, group: list[str]) -> pd.Categorical:
     return pd.Categorical(as_text(pd.Series(cells)))[codes]
 
 
-def _keep_own_time(labels: pd.Categorical, ticks: Ticks) -> bool:
+def _without_slips(labels: pd.Categorical[str]) -> pd.Categorical[str]:
+    """A label that a few rows spell in another case, or with a full stop, is the usual one."""
+    names, counts = labels.categories, np.bincount(labels.codes)
+    alike = names.str.normalize("NFKC").str.lower().str.rstrip(".")
+    usual = pd.Series(counts).groupby(alike).transform("idxmax").to_numpy()
+    return pd.Categorical(names.where(10 * counts > counts[usual], names[usual]))[labels.codes]
+
+
+def _keep_own_time(labels: pd.Categorical[str], ticks: Ticks) -> bool:
     """Whether each label is sampled steadily all along, as hosts are that share no clock."""
     if not 1 < len(labels.categories) <= len(ticks) / 10:
         return False
@@ -128,7 +139,7 @@ def _keep_own_time(labels: pd.Categorical, ticks: Ticks) -> bool:
     return all(steadiness(own) >= 0.9 and np.ptp(own) > 0.8 * np.ptp(ticks) for own in each)
 
 
-def _tells_apart(labels: pd.Categorical, ticks: Ticks | None) -> bool:
+def _tells_apart(labels: pd.Categorical[str], ticks: Ticks | None) -> bool:
     """Whether each label has one row a time, and the labels run side by side for some rounds."""
     if ticks is None:
         return True

@@ -13,7 +13,7 @@ from tuner.errors import InputError, nearest
 from tuner.oco.traces.cells import MARKER, PLAIN, bare, decimal_mark, is_number, tidy
 
 _SAMPLE_CELLS = 60
-_ALL_PLAIN = re.compile(rf"(?:{PLAIN.pattern}\n)+")
+_ALL_PLAIN = re.compile(rf"(?:{PLAIN.pattern}\n)+", re.ASCII)
 
 
 @dataclass
@@ -95,10 +95,15 @@ def _spread(column: pd.Series) -> tuple[list[str], bool]:
     is_short = len(array) < 50_000
     taken = np.asarray(array.take(positions), object) if is_short else (array[p] for p in positions)
     cells = [cell for cell in map(str, taken) if cell != "nan"]
-    if _ALL_PLAIN.fullmatch("\n".join([*cells, ""])):
+    if _are_plain(cells):
         return cells, True
     cells = [tidy(cell).strip('"') for cell in cells]
-    return [cell for cell in cells if not MARKER.fullmatch(cell)], False
+    cells = [cell for cell in cells if not MARKER.fullmatch(cell)]
+    return cells, _are_plain(cells)
+
+
+def _are_plain(cells: list[str]) -> bool:
+    return bool(_ALL_PLAIN.fullmatch("\n".join([*cells, ""])))
 
 
 def as_text(column: pd.Series) -> "pd.Series[str]":

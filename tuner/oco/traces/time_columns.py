@@ -110,10 +110,8 @@ def _preference(name: str) -> int:
 def _dates_in(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps | None:
     if sheet.holds(name, DATE):
         return read_stamps(sheet, name, keys)
-    if name == "column 1" and len(sheet.names) > 1 and sheet.separator:
-        stamps = _numbered(sheet, name, keys) if sheet.mostly(name, _CODED.fullmatch) else None
-        return stamps if stamps and stamps.dated and is_ordered(stamps.ticks) else None
-    stamps = _numbered(sheet, name, keys) if _TIME_NAME.search(bare(name)) else None
+    is_first = name == "column 1" and sheet.separator and sheet.mostly(name, _CODED.fullmatch)
+    stamps = _numbered(sheet, name, keys) if is_first or _TIME_NAME.search(bare(name)) else None
     # A response time in microseconds has the right name and size, but no steady step.
     if stamps and stamps.dated and (steadiness(stamps.ticks) >= 0.5 or is_ordered(stamps.ticks)):
         return stamps
