@@ -22,7 +22,7 @@ class Autoregression(NamedTuple):
     def response(self) -> responses.Response:
         """Its response, damped if need be: least squares can make a random walk explosive."""
         if not len(self.weights):
-            return responses.independent()
+            return responses.Response(self.weights.new_ones(1, 1, 1))
         radius = max(1.0, responses.spectral_radius(_tail(self.weights).transition))
         damped = [weight / radius**lag for lag, weight in enumerate(self.weights, 1)]
         return responses.from_tail(_tail(torch.stack(damped)))

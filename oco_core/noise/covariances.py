@@ -11,9 +11,10 @@ ROUNDING = 1e-9
 
 
 def as_matrix(name: str, given: Any) -> Tensor:
-    """A number or a list of rows as a finite float64 matrix."""
+    """A number or a list of rows as a finite float64 matrix. A tensor stays on its device."""
+    device = given.device if isinstance(given, Tensor) else None
     try:
-        matrix = torch.as_tensor(given, dtype=torch.float64)
+        matrix = torch.as_tensor(given, dtype=torch.float64, device=device)
     except (TypeError, ValueError):
         raise SettingError(f"{name} must be a matrix: rows of numbers, of one length.") from None
     if matrix.dim() > 2 or not matrix.numel() or not matrix.isfinite().all():

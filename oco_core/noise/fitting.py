@@ -59,21 +59,18 @@ def fit_logs(forecasts: Tensor, actuals: Tensor) -> Fitted:
     f = mean_product(revisions, shocks[:-1, None]) @ inverse(covariance)
 
     shape, figures, notes = diagnostics.examine(shocks)
-    response = responses.listed(torch.cat([torch.ones_like(jitter).diag()[None], f]))
+    response = responses.Response(torch.cat([torch.ones_like(jitter).diag()[None], f]))
     model = NoiseModel(response, covariance, shape, jitter.sqrt(), bias, leads, overlooked)
     unexplained = revisions - torch.einsum("iab,tb->tia", f, shocks[:-1])
     share = float((unexplained.square().nanmean() / revisions.square().nanmean()).nan_to_num())
+    variances = model.error_covariances(leads).diagonal(0, 1, 2)
     found = {
         **figures,
         "error_autocorrelation": memory.value,
         "unexplained_revisions": share,
         "revision_correlation": reversal.value,
         "error_by_lead": errors.square().nanmean(0).sum(-1).sqrt().tolist(),
-        "model_error_by_lead": model.error_covariances(leads)
-        .diagonal(0, 1, 2)
-        .sum(-1)
-        .sqrt()
-        .tolist(),
+        "model_error_by_lead": variances.sum(-1).sqrt().tolist(),
     }
     notes += _log_notes(share, reversal, memory)
     return Fitted(model, fill_in(_earliest(forecasts - bias), actuals), found, tuple(notes))

@@ -55,7 +55,7 @@ class Scenarios:
             rounds = min(stop, total - lead) - start
             row = targets[..., :rounds] + self.bias[min(lead, len(self.bias) - 1), :, None]
             if self.jitter is not None:
-                row += self.jitter.at(lead, start, start + rounds)[:count]
+                row += self.jitter.at(lead, start, start + rounds)
             forecasts[..., lead, :rounds] = row
         return forecasts.transpose(-1, -3)
 
@@ -63,11 +63,6 @@ class Scenarios:
         """The same forecast errors, made about a signal `truth` (T, n) that no shock moves."""
         signal = truth.expand_as(self.signal)
         return replace(self, signal=signal, foreseeable=signal + (self.foreseeable - self.signal))
-
-    def first(self, count: int) -> "Scenarios":
-        """The first few scenarios, unchanged."""
-        some = {name: getattr(self, name)[:count] for name in ("signal", "foreseeable", "shocks")}
-        return replace(self, **some)
 
     def to(self, device: torch.device | str) -> "Scenarios":
         """The same scenarios on `device`."""

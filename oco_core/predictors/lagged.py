@@ -16,7 +16,7 @@ from torch import Tensor
 
 from oco_core.predictors.base import Vectorised, flat, present, require_room
 from oco_core.predictors.filling import Filler
-from oco_core.predictors.scans import push
+from oco_core.predictors.scans import prepend, push
 
 LONGEST_WAIT = 512  # The most rounds between refits, and so the most that wait in the state.
 LEADS_AT_ONCE = 512
@@ -170,7 +170,7 @@ class Lagged(Vectorised):
         stage = next(stage for stage in reversed(self.stages) if stage.first_fit <= now)
         opening = now == stage.first_fit
         sums = torch.zeros_like(fit.sums) if opening else fit.sums
-        shifts = torch.tensor((0, *self.offsets), device=values.device)
+        shifts = _tables(self.offsets, 1, values.device).row
         most = max(1, VALUES_AT_ONCE // (fit.low.numel() * len(shifts)))
         for first in range(stage.since if opening else fit.made, now, most):
             count = min(most, now - first)
@@ -205,6 +205,7 @@ class Lagged(Vectorised):
 class _Tables(NamedTuple):
     """Where each weight acts in a window. The slot after the last weight holds zero."""
 
+    row: Tensor  # (1 + F,) the shifts of a value and its lags
     shifts: Tensor  # (C,) how far before the latest lie the values that some lead reads
     past: Tensor  # (leads * C,) the slot that links each lead to each of them
     ahead: Tensor  # (leads * leads,) the slot that links each lead to each earlier lead
@@ -217,7 +218,7 @@ def _tables(offsets: tuple[int, ...], leads: int, device: torch.device) -> _Tabl
     slots[lags] = torch.arange(len(offsets), device=device)
     reads = (lags[:, None] - lead).clamp(min=1).unique()
     past, ahead = slots[lead[:, None] + reads], slots[(lead[:, None] - lead).clamp(min=0)]
-    return _Tables(reads - 1, past.flatten(), ahead.flatten())
+    return _Tables(prepend(lags.new_zeros(()), lags), reads - 1, past.flatten(), ahead.flatten())
 
 
 # Tensors are keys by identity, so the live rounds between two refits share one result.

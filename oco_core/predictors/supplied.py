@@ -14,13 +14,12 @@ from torch import Tensor
 
 from oco_core.errors import SettingError
 from oco_core.hyper import NON_NEGATIVE, UNIT, Linear, Log, hyper, lanewise
-from oco_core.predictors.base import Vectorised, fading, flat, present, require_room, steps_ahead
+from oco_core.predictors.base import Vectorised, fading, present, require_room, steps_ahead
 from oco_core.predictors.filling import Filler
 from oco_core.predictors.history import History
 from oco_core.predictors.keys import SEASON, persistence_key
-from oco_core.predictors.naive import Level
+from oco_core.predictors.naive import LastValue, Level
 from oco_core.predictors.scans import (
-    carry_forward,
     fill_in,
     latest_present,
     linear_scan,
@@ -32,7 +31,7 @@ MEAN_RATE = 1e-3  # The mean that forecasts shrink towards remembers about a tho
 
 
 @dataclass(frozen=True, kw_only=True)
-class Supplied(Vectorised):
+class Supplied(LastValue):
     """The supplied forecasts as they are; the last value while there are none."""
 
     kind: ClassVar[str] = "supplied"
@@ -42,24 +41,19 @@ class Supplied(Vectorised):
     def warm_up(self) -> int:
         return 0
 
-    def init(self, start: Tensor) -> Level:
-        return Level(start)
-
     def forecast(self, state: Level, leads: int, outside: Tensor | None = None) -> Tensor:
-        own = flat(state.value, leads)
-        if outside is None:
-            return own
-        return _bridge(outside, lambda: own)
+        own = super().forecast(state, leads)
+        return own if outside is None else _bridge(outside, lambda: own)
 
     def update(self, state: Level, observed: Tensor, outside: Tensor | None = None) -> Level:
-        return Level(fill_in(fill_in(observed, _first_lead(outside, observed)), state.value))
+        return super().update(state, fill_in(observed, _first_lead(outside, observed)))
 
     def sweep(
         self, state: Level, series: Tensor, leads: int, outside: Tensor | None
     ) -> tuple[Tensor, Level]:
         outside = _required(outside, self.kind)
-        last = carry_forward(prepend(state.value, fill_in(series, outside[..., 0, :])))
-        return self.forecast(Level(last[..., :-1]), leads, outside), Level(last[..., -1])
+        own, state = super().sweep(state, fill_in(series, outside[..., 0, :]), leads, None)
+        return _bridge(outside, lambda: own), state
 
 
 class Average(NamedTuple):

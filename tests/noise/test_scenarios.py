@@ -5,7 +5,7 @@ import pytest
 import scipy.stats
 import torch
 
-from oco_core.noise import NoiseModel, Shocks, responses
+from oco_core.noise import NoiseModel, Shocks, fit_logs, fit_trace, responses
 from oco_core.predictors import future
 
 COVARIANCE = [[1.0, 0.6], [0.6, 2.0]]
@@ -81,7 +81,6 @@ def test_forecasts_are_the_same_however_they_are_asked_for():
     same(drawn.outside(17, 30, 4), whole[:, 17:30, :4])
     same(drawn.outside(45, 50, 9), whole[:, 45:])
     assert drawn.outside(51, 53, 9).isnan().all()
-    same(drawn.first(2).outside(0, 50, 9), whole[:2])
     same(pickle.loads(pickle.dumps(drawn.to("cpu").outside))(0, 50, 9), whole)
 
 
@@ -106,3 +105,18 @@ def test_a_singular_covariance_ties_coordinates_together():
     signal = NoiseModel(responses.arma([0.5]), [[1, 2], [2, 4]]).draw(zeros(30), 2, 0).signal
     same(signal[..., 1], 2 * signal[..., 0], atol=1e-6)
     assert signal.std() > 0.5
+
+
+def test_no_tensor_is_made_on_the_default_device():
+    model = NoiseModel(COUPLED, COVARIANCE, jitter=0.3, overlooked=responses.arma([0.5]))
+
+    def drawn_and_fitted(base):
+        drawn = model.draw(base, 2, seed=0)
+        signal, forecasts = drawn.signal[0], drawn.outside(0, len(base), 3)[0]
+        models = fit_logs(forecasts, signal).model, fit_trace(signal).model
+        return forecasts, *(fitted.error_covariances(3) for fitted in models)
+
+    base = zeros(300)
+    with torch.device("meta"):  # a tensor made there cannot meet one that holds data
+        elsewhere = drawn_and_fitted(base)
+    same(elsewhere, drawn_and_fitted(base))
