@@ -273,3 +273,10 @@ def test_the_verdict_names_the_lookaheads_that_tie():
 
     assert "lookaheads 1 to 48 tie" in ties(0.0)  # Free moves leave nothing to plan for.
     assert "lookaheads 1 to" not in ties(30.0)
+
+
+@pytest.mark.parametrize(("upper", "said"), [(1.0, True), (1e6, False)])
+def test_a_bound_that_leaves_nothing_to_decide_is_pointed_out(upper, said):
+    task = tracking(daily_load(), upper=upper, predictor={"kind": "ewma"})
+    remarks = " ".join(task.remarks(task.setting({})))
+    assert ("sits at upper = 1.0 in 100%" in remarks) == said

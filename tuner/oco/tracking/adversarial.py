@@ -14,7 +14,6 @@ from oco_core.smoothed import adversarial_signals
 from tuner.findings import Chart, Interval, Series
 from tuner.oco.task import HeldOut, Simulation
 from tuner.oco.tracking.base import SmoothedTask
-from tuner.oco.tracking.data import episode
 from tuner.oco.tracking.episode import Costs, Episode
 from tuner.oco.tracking.keys import AdversarialKeys
 from tuner.studyfile.document import StudyFile
@@ -36,7 +35,7 @@ class AdversarialTask(SmoothedTask):
         self.keys = keys
         self.loss_label = f"worst {keys.worst.replace('_', ' ')}"
         zero = torch.zeros(1, 1, len(keys.K or [0]), dtype=torch.float64, device=self.device)
-        origin = episode(keys, zero)
+        origin = Episode.of(keys, zero)
         self.names, signals = adversarial_signals(origin.problem, keys.rounds, origin.start[0])
         self.tuning = replace(origin, signal=signals, start=origin.start.expand(len(signals), -1))
         self.read_parts(origin.problem, History(), ["perfect"])

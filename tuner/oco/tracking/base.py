@@ -1,18 +1,17 @@
 """What the tasks of the smoothed family share: their two parts, and one rollout for a setting."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from oco_core.errors import OcoError, SettingError, SolverError
+from oco_core.errors import OcoError, SettingError
 from oco_core.hyper import build
 from oco_core.predictors import PREDICTORS, History, Predictor
 from oco_core.smoothed import ALGORITHMS, Algorithm, Rollout, Tracking
 from tuner.oco.search import Part
 from tuner.oco.task import OcoTask
 from tuner.oco.tracking.episode import Episode
-from tuner.running.outcomes import describe
 from tuner.trial import Params, Result
 
 USUAL_ALGORITHMS = ("mpc", "afhc", "chc")
@@ -71,16 +70,6 @@ class SmoothedTask(OcoTask):
     def roll(self, episode: Episode, params: Mapping[str, Any]) -> Rollout:
         with self.own_code():
             return episode.run(self.algorithm.build(params), self.predictor.build(params))
-
-    @contextmanager
-    def own_code(self) -> Iterator[None]:
-        """Whatever a user's own class raises fails that one rollout, and not the verdict."""
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, OcoError) or not any(part.own_files for part in self.parts):
-                raise
-            raise SolverError(describe(error)) from None
 
 
 def _fitting(problem: Tracking) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,18 +11,19 @@ import torch
 from torch import Tensor
 
 from oco_core.errors import SettingError
-from oco_core.predictors import History, Outside
+from oco_core.predictors import History
 from tuner.errors import InputError
 from tuner.oco.traces import ForecastKeys
 from tuner.oco.tracking.episode import Episode
-from tuner.oco.tracking.keys import CostKeys, TrackingKeys
+from tuner.oco.tracking.keys import TrackingKeys
+from tuner.oco.tracking.outsides import Chosen, Logged
 from tuner.studyfile.document import StudyFile
 from tuner.studyfile.tables import read_table
 
 if TYPE_CHECKING:
     from oco_core.noise import Scenarios
     from tuner.oco.noise import Noise
-    from tuner.oco.traces import Forecasts, Trace
+    from tuner.oco.traces import Trace
 
 MIN_TUNING, MIN_HELD_OUT = 20, 10
 """The fewest scored readings from which anything can be learned, or judged."""
@@ -132,7 +133,7 @@ class Data:
                 "trace, or change held_out or warm_up. `tuner simulate` takes any length."
             )
 
-    def _read(self, file: StudyFile, source: Any) -> tuple[Tensor, _Logged | None]:
+    def _read(self, file: StudyFile, source: Any) -> tuple[Tensor, Logged | None]:
         from tuner.oco.traces import read_forecasts, read_trace
 
         trace = self.trace = read_trace(source, self.keys)
@@ -148,9 +149,9 @@ class Data:
         forecasts = read_forecasts(stated, trace, source, self.keys, file.folder)
         self.identity["forecasts"] = forecasts.digest
         self.notes += forecasts.notes
-        return torch.from_numpy(trace.values), _Logged(forecasts)
+        return torch.from_numpy(trace.values), Logged(forecasts)
 
-    def _read_noise(self, file: StudyFile, trace: Tensor | None, logged: _Logged | None) -> Noise:
+    def _read_noise(self, file: StudyFile, trace: Tensor | None, logged: Logged | None) -> Noise:
         from tuner.oco.noise import NoiseKeys, build_noise
 
         where = file.where("noise")
@@ -169,57 +170,23 @@ class Data:
         return self.noise
 
     def _as_recorded(self, recorded: Tensor) -> Episode:
-        outside = self._logged and _OneScenario(self._logged, self._device)
-        return episode(self.keys, recorded[None].to(self._device), outside)
+        outside = self._logged and Chosen(replace(self._logged, device=self._device), None)
+        return Episode.of(self.keys, recorded[None].to(self._device), outside)
 
     def _drawn(self, scenarios: Scenarios) -> Episode:
         scenarios = scenarios.to(self._device)
-        return episode(self.keys, scenarios.signal, scenarios.outside)
-
-
-def episode(keys: CostKeys, signal: Tensor, outside: Outside | None = None) -> Episode:
-    """Signals (S, T, n) with the action that the study puts before them."""
-    problem = keys.problem()
-    problem.check_signal(signal)
-    if keys.initial is None:
-        first = (~signal.isnan()).to(torch.int8).argmax(1, keepdim=True)
-        start = problem.default_start(signal.gather(1, first)[:, 0].nan_to_num())
-    else:
-        start = signal.new_tensor(keys.initial)
-        start = start if start.dim() else start.expand(problem.action_size(signal.shape[-1]))
-        start = start.expand(len(signal), -1)
-    problem.check_start(start, signal.shape[-1])
-    return Episode(problem, signal, start, outside)
+        return Episode.of(self.keys, scenarios.signal, scenarios.outside)
 
 
 def _check_series(path: Path, keys: TrackingKeys, columns: tuple[str, ...]) -> None:
     """Several series are followed together only if the user asked for them."""
+    from tuner.oco.traces.sheet import listed
+
     if len(columns) > 1 and keys.column is None and keys.series is None:
         if keys.K is not None and len(keys.K) == len(columns):
             return
-        listed = ", ".join(map(repr, columns[:SERIES_SHOWN])) + ", ..." * (
-            len(columns) > SERIES_SHOWN
-        )
         raise InputError(
-            f"{path} has {len(columns)} series of numbers: {listed}. Name the one to follow with "
-            "--column, or with `column` in [problem], which also takes a list."
+            f"{path} has {len(columns)} series of numbers: {listed(columns, SERIES_SHOWN)}. Name "
+            "the one to follow with --column, or with `column` in [problem], which also takes a "
+            "list."
         )
-
-
-@dataclass(frozen=True)
-class _Logged:
-    """The user's forecasts as an `Outside`."""
-
-    forecasts: Forecasts
-
-    def __call__(self, start: int, stop: int, leads: int) -> Tensor:
-        return torch.from_numpy(self.forecasts.window(start, stop, leads))
-
-
-@dataclass(frozen=True)
-class _OneScenario:
-    outside: Outside
-    device: torch.device
-
-    def __call__(self, start: int, stop: int, leads: int) -> Tensor:
-        return self.outside(start, stop, leads)[None].to(self.device)

@@ -12,6 +12,8 @@ from oco_core.errors import SolverError
 from oco_core.predictors import Outside, Predictor, forecast_errors
 from oco_core.predictors.outside import source_for
 from oco_core.smoothed import Algorithm, Rollout, Tracking, best_static, offline_optimum, simulate
+from tuner.oco.tracking.keys import CostKeys
+from tuner.oco.tracking.outsides import Chosen, Until
 
 SHARED_FORECASTS = 1 << 24
 """Up to this many forecast values are kept, to serve every lookahead of a sweep."""
@@ -42,6 +44,21 @@ class Episode:
     start: Tensor
     outside: Outside | None = None
     first: int = 0
+
+    @classmethod
+    def of(cls, keys: CostKeys, signal: Tensor, outside: Outside | None = None) -> "Episode":
+        """Signals (S, T, n) with the action that the study puts before them."""
+        problem = keys.problem()
+        problem.check_signal(signal)
+        if keys.initial is None:
+            first = (~signal.isnan()).to(torch.int8).argmax(1, keepdim=True)
+            start = problem.default_start(signal.gather(1, first)[:, 0].nan_to_num())
+        else:
+            start = signal.new_tensor(keys.initial)
+            start = start if start.dim() else start.expand(problem.action_size(signal.shape[-1]))
+            start = start.expand(len(signal), -1)
+        problem.check_start(start, signal.shape[-1])
+        return cls(problem, signal, start, outside)
 
     @property
     def scenarios(self) -> int:
@@ -114,7 +131,7 @@ class Episode:
         """About `share` of the work: fewer scenarios while there are several, then fewer rounds."""
         count = max(round(self.scenarios * share), 1)
         scored = (self.rounds - self.first) * min(self.scenarios * share / count, 1.0)
-        outside = self.outside and _Scenarios(self.outside, slice(count))
+        outside = self.outside and Chosen(self.outside, slice(count))
         fewer = replace(self, signal=self.signal[:count], start=self.start[:count], outside=outside)
         return fewer.until(self.first + max(round(scored), 1))
 
@@ -122,12 +139,12 @@ class Episode:
         """The rounds before `stop`, with nothing of the later ones, not even forecasts of them."""
         if stop >= self.rounds:
             return self
-        outside = self.outside and _Until(self.outside, stop)
+        outside = self.outside and Until(self.outside, stop)
         return replace(self, signal=self.signal[:, :stop], outside=outside)
 
     def alone(self) -> "Episode":
         """The first scenario with no dimension for scenarios, as a live controller has it."""
-        outside = self.outside and _Scenarios(self.outside, 0)
+        outside = self.outside and Chosen(self.outside, 0)
         return replace(self, signal=self.signal[0], start=self.start[0], outside=outside)
 
     def _hindsight(self, solve: Any) -> Costs:
@@ -135,26 +152,3 @@ class Episode:
         decisions = solve(self.problem, self.scored, None if self.first else self.start)
         before = decisions[:, 0] if self.first else self.start
         return Costs(*self.problem.round_costs(decisions, self.scored, before))
-
-
-@dataclass(frozen=True)
-class _Scenarios:
-    outside: Outside
-    chosen: int | slice
-
-    def __call__(self, start: int, stop: int, leads: int) -> Tensor:
-        return self.outside(start, stop, leads)[self.chosen]
-
-
-@dataclass(frozen=True)
-class _Until:
-    outside: Outside
-    end: int
-
-    def __call__(self, start: int, stop: int, leads: int) -> Tensor:
-        forecasts = self.outside(start, stop, leads)
-        if stop + leads <= self.end:
-            return forecasts
-        rounds = torch.arange(start, stop, device=forecasts.device)
-        targets = rounds[:, None] + torch.arange(leads, device=forecasts.device)
-        return forecasts.masked_fill(targets[..., None] >= self.end, torch.nan)

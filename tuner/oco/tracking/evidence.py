@@ -21,6 +21,7 @@ LOOKAHEAD, ALGORITHM, PREDICTOR = "algorithm.lookahead", "algorithm.kind", "pred
 LOOKAHEADS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 THEORY_LEADS = 256
 FEW_LACKING = 0.2
+NEARLY_ALWAYS = 0.9
 
 
 class Evidence:
@@ -72,6 +73,7 @@ class Evidence:
     def remarks(self, tuned: Params) -> list[str]:
         found = [
             self._coverage(),
+            self._bounds(tuned),
             self._ties(tuned),
             self._folds(tuned),
             self._theory_in_words(tuned),
@@ -128,6 +130,20 @@ class Evidence:
             f"Your forecasts cover only {1 - share:.0%} of the held-out rounds, so the verdict "
             "says little about them. Set `until` in [problem] to where they end."
         )
+
+    def _bounds(self, tuned: Params) -> str:
+        """Whether a bound leaves the settings nothing to decide, as one in the wrong units does."""
+        actions = self.decisions(tuned)[:, self.episode.first :]
+        for key in ("lower", "upper"):
+            if (bound := getattr(self.task.keys, key)) is None:
+                continue
+            share = float((actions == actions.new_tensor(bound)).all(-1).double().mean())
+            if share >= NEARLY_ALWAYS:
+                return (
+                    f"The action sits at {key} = {bound} in {share:.0%} of the held-out rounds, so "
+                    "no setting matters much. Check the bound against the size of the signal."
+                )
+        return ""
 
     def _ties(self, tuned: Params) -> str:
         """The unbroken run of lookaheads about the winner's that it cannot be told from."""
