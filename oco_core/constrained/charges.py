@@ -39,7 +39,7 @@ def _floors(setting: Setting, x: Tensor) -> Tensor:
     slopes = rows.jacobian(x).norm(dim=-1)
     if rows.Q is not None:
         # A curved row may be flat at x; where it binds it is as steep as its slack over D, or more.
-        slopes = slopes.maximum(-rows.values(x) / setting.diameter * rows.Q.any((1, 2)))
+        slopes = slopes.maximum(-rows.values(x) / setting.diameter * ~rows.linear)
     return torch.where(slopes > 0, setting.gradient_bound / slopes, 0)
 
 

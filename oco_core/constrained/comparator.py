@@ -8,7 +8,7 @@ from torch import Tensor
 
 from oco_core import barrier
 from oco_core.constrained.constraints import Constraints
-from oco_core.constrained.domains import Box
+from oco_core.constrained.domains import Ball, Box
 from oco_core.constrained.losses import LinearLoss
 from oco_core.constrained.setting import Feedback, Setting
 from oco_core.errors import SolverError
@@ -54,11 +54,14 @@ def best_static(setting: Setting, signal: Tensor) -> Static:
 
 def snug(setting: Setting, actions: Tensor) -> Setting | None:
     """The setting in a far smaller box around some actions, where a huge bound stands for none."""
-    box = setting.domain
-    half = max(ROOMY * float(actions.norm(dim=-1).max()), BINDING * setting.diameter)
-    if not isinstance(box, Box) or ROOMY * half > setting.diameter:
+    domain, diameter = setting.domain, setting.diameter
+    half = max(ROOMY * float(actions.norm(dim=-1).max()), BINDING * diameter)
+    lower, upper, cut, _ = domain.outline()
+    box = Box(lower.clamp(min=-half), upper.clamp(max=half))
+    inside = isinstance(domain, Ball) and domain.centre.norm() + box.reach < domain.radius
+    if ROOMY * half > diameter or not (cut is None or inside):
         return None
-    return replace(setting, domain=Box(box.lower.clamp(min=-half), box.upper.clamp(max=half)))
+    return replace(setting, domain=box)
 
 
 def _solve(

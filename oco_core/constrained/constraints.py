@@ -7,6 +7,8 @@ from torch import Tensor
 
 from oco_core.errors import SettingError
 
+TYPED = 1e-5  # numbers typed to six digits agree to this share
+
 
 def times(matrix: Tensor, vector: Tensor) -> Tensor:
     """Multiply (..., m, p) by (..., p), as one product where all lanes share the matrix."""
@@ -37,6 +39,13 @@ class Constraints:
     def count(self) -> int:
         return self.b.shape[-1]
 
+    @property
+    def linear(self) -> Tensor:
+        """Which rows have no quadratic term, shape (m,)."""
+        if self.Q is None:
+            return self.b.new_ones(self.count, dtype=torch.bool)
+        return ~self.Q.any((1, 2))
+
     def check(self, size: int) -> None:
         """Refuse shapes that do not fit an action of `size` entries, and non-convex rows."""
         if self.A.ndim != 2 or self.A.shape[-1] != size or self.A.shape[-2] == 0:
@@ -63,6 +72,14 @@ class Constraints:
         """The gradients of g at x as rows, broadcastable to (..., m, p)."""
         return self.A if self.Q is None else self.A + 2 * self._bend(self.Q, x)
 
+    def tangent(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`values` and `jacobian`, for less than the two apart."""
+        if self.Q is None:
+            return self.values(x), self.A
+        bend = self._bend(self.Q, x)
+        rows = self.A + bend
+        return times(rows, x) - self.b, rows + bend
+
     def pressure(self, x: Tensor, prices: Tensor) -> Tensor:
         """The gradient of prices . g at x, shape (..., p)."""
         return times(self.jacobian(x).mT, prices)
@@ -82,6 +99,26 @@ class Constraints:
     @staticmethod
     def _bend(Q: Tensor, x: Tensor) -> Tensor:
         return torch.nn.functional.linear(x, Q.flatten(0, 1)).unflatten(-1, Q.shape[:2])
+
+
+def with_exact_equalities(rows: Constraints, widths: Tensor) -> Constraints:
+    """Make exact each pair of linear rows (m, p) that are opposite but for rounded digits.
+
+    As typed, such a pair leaves a sliver or nothing, where an equality was meant. The rows must
+    agree as they stand, and in units of the variables' `widths` (p,). Room between limits is kept.
+    """
+    A, b = rows.A.clone(), rows.b.clone()
+    sizes = A.abs().sum(1)
+    limits = b / sizes
+    opposite = (limits[:, None] + limits).abs() <= TYPED * limits.abs()
+    opposite &= rows.linear[:, None] & rows.linear
+    for scaled in (A, A * widths):
+        planes = scaled / scaled.abs().sum(1, keepdim=True)
+        opposite &= torch.cdist(planes, -planes, p=1) <= TYPED
+    for later, first in opposite.tril().nonzero().tolist():
+        ratio = -sizes[later] / sizes[first]
+        A[later], b[later] = ratio * A[first], b[later].maximum(ratio * b[first])
+    return Constraints(A, b, rows.Q)
 
 
 def check_semidefinite(name: str, matrices: Tensor, shape: tuple[int, ...]) -> None:

@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
+from oco_core.constrained.comparator import snug
 from oco_core.constrained.setting import Feedback, Setting
 from oco_core.errors import SolverError
 
 GAP = 1e-7  # in each round, relative to the diameter times the largest gradient
 MAX_STEPS = 2_000
+MAX_ZOOMS = 3  # each shrinks the domain up to a million times
 CHUNK_ROUNDS = 2_048
 CHUNK_VALUES = 1 << 22
 
@@ -21,20 +23,33 @@ def rounds_at_once(setting: Setting) -> int:
 def best_each_round(setting: Setting, signal: Tensor) -> Tensor:
     """The least cost of each round of `signal` (..., T, n), shape (..., T)."""
     rounds = signal.flatten(0, -2).split(rounds_at_once(setting))
-    return torch.cat([_minimise(setting, part) for part in rounds]).view(signal.shape[:-1])
+    return torch.cat([_least_costs(setting, part) for part in rounds]).view(signal.shape[:-1])
 
 
-def _minimise(setting: Setting, observed: Tensor) -> Tensor:
+def _least_costs(setting: Setting, observed: Tensor) -> Tensor:
+    """The gap grows with the domain, so where a huge bound stands for none, solve in a snug one."""
+    actions = _minimise(setting, observed, setting.gradient_bound)
+    close = setting
+    for _ in range(MAX_ZOOMS):
+        if (closer := snug(close, actions)) is None:
+            break
+        close, share = closer, closer.diameter / setting.diameter
+        actions = _minimise(close, observed, share * setting.gradient_bound)
+    return Feedback(setting, actions, observed).loss_value
+
+
+def _minimise(setting: Setting, observed: Tensor, steepest: float) -> Tensor:
     """Projected gradient descent on all rounds at once, each with a step of its own.
 
     A step s is taken if the gradient changes by at most 1 / (2 s) along it. The new point is then
     within |move| D / s of the least cost. A linear cost passes at any step, and needs just one.
     """
-    x = setting.domain.middle.expand(len(observed), -1)
+    # From as near zero as can be, so that a variable with no cost does not look large.
+    x = setting.domain.project(0 * setting.domain.middle).expand(len(observed), -1)
     seen = Feedback(setting, x, observed)
-    steepest = max(setting.gradient_bound, float(seen.loss_gradient.norm(dim=-1).max()))
+    steepest = max(steepest, float(seen.loss_gradient.norm(dim=-1).max()))
     step = torch.full_like(x[:, :1], setting.diameter / steepest / GAP)
-    costs, open_rounds = torch.empty_like(x[:, 0]), torch.arange(len(x), device=x.device)
+    actions, open_rounds = x.new_empty(x.shape), torch.arange(len(x), device=x.device)
     multipliers = setting.region.cold(x)
     for _ in range(MAX_STEPS):
         seen = Feedback(setting, x, observed[open_rounds])
@@ -45,9 +60,9 @@ def _minimise(setting: Setting, observed: Tensor) -> Tensor:
         safe = length.square() / (2 * bend.clamp(min=0))
         taken = (step <= safe) | (length == 0)
         going = ~(taken & (length <= step * GAP * steepest))[:, 0]
-        costs[open_rounds] = after.loss_value
+        actions[open_rounds] = y
         if not going.any():
-            return costs
+            return actions
         step = torch.fmin(torch.where(taken, 2 * step, step / 2), 0.9 * safe)
         x = torch.where(taken, y, x)
         x, step, multipliers, open_rounds = (t[going] for t in (x, step, multipliers, open_rounds))

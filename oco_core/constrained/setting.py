@@ -8,14 +8,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from oco_core.constrained.constraints import Constraints
+from oco_core.constrained.constraints import Constraints, with_exact_equalities
 from oco_core.constrained.domains import Domain
 from oco_core.constrained.losses import LinearLoss, Loss
 from oco_core.constrained.prox import Region
 from oco_core.errors import SettingError
 from oco_core.limits import MAX_CONSTRAINTS, MAX_DIMENSIONS, require_at_most
 
-ON_THE_LIMIT = 1e-11  # relative to the largest action
+ON_THE_LIMIT = 1e-11  # relative to the action's size
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,6 +48,9 @@ class Setting:
             )
         if self.varying not in ("nothing", "limits", "rows"):
             raise SettingError(f'varying = {self.varying!r}. Use "nothing", "limits" or "rows".')
+        lower, upper, _, _ = self.domain.outline()
+        exact = with_exact_equalities(self.constraints, upper - lower)
+        object.__setattr__(self, "constraints", exact)
 
     @cached_property
     def size(self) -> int:
@@ -109,7 +112,8 @@ class Setting:
         """The solver of the inner step for a round with this filled observation."""
         if self.varying == "nothing":
             return self.region
-        return Region(self.domain, self.constraints_in(observed))
+        rows = self.constraints_in(observed)
+        return Region(self.domain, rows) if self.varying == "rows" else self.region.limited(rows.b)
 
 
 class Feedback:
@@ -155,7 +159,7 @@ class Feedback:
     @cached_property
     def scored_values(self) -> Tensor:
         """g_t(x_t), with what is zero but for rounding made exactly zero."""
-        reach, values = self._setting.domain.reach, self.constraint_values
+        reach, values = self.action.norm(dim=-1, keepdim=True), self.constraint_values
         return values * (values.abs() > ON_THE_LIMIT * reach * self.constraints.steepness(reach))
 
     @cached_property

@@ -14,8 +14,11 @@ from oco_core.constrained import (
     QuadraticLoss,
     Setting,
     Simplex,
+    best_each_round,
+    best_static,
     simulate,
     simulation,
+    violation_prices,
 )
 from oco_core.errors import SettingError
 from oco_core.hyper import build, fill, stack
@@ -204,6 +207,33 @@ def test_written_derivatives_equal_autograds(loss):
     rounds = 0.1 * costs(9, 5, 2)
     automatic = Loss.total_curvature(loss, x[0], rounds)
     torch.testing.assert_close(loss.total_curvature(x[0], rounds), automatic)
+
+
+def test_feedback_gives_the_gradients_of_the_constraints():
+    setting = random_setting(np.random.default_rng(0), size=3, curved=True)
+    x = costs(11, 3)
+    automatic = torch.autograd.functional.jacobian(setting.constraints.values, x)
+    torch.testing.assert_close(Feedback(setting, x, x).constraint_jacobian, automatic)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "rows", "varying"),
+    [("simplex", 4, 6, "limits"), ("box", 9, 1, "nothing"), ("box", 3, 2, "rows")],
+)
+def test_no_inner_step_makes_a_tensor_on_the_default_device(shape, size, rows, varying):
+    setting = random_setting(np.random.default_rng(0), shape, size, rows, varying=varying)
+    signal = setting.blank + torch.nn.functional.pad(
+        costs(12, 4, size), (0, len(setting.blank) - size)
+    )
+
+    def outcome(setting):
+        cost = play(setting, "clipped-queue", signal).tally.cost
+        prices = violation_prices(setting, [best_static(setting, signal)], signal[None])
+        return torch.cat([cost[None], prices, best_each_round(setting, signal)])
+
+    expected = outcome(setting)
+    with torch.device("meta"):
+        assert torch.equal(outcome(dataclasses.replace(setting)), expected)
 
 
 @pytest.mark.parametrize("kind", ALGORITHMS)

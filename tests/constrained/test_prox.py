@@ -5,20 +5,27 @@ import torch
 
 from oco_core.constrained import Ball, Box, Constraints, Simplex
 from oco_core.constrained.prox import Region, region
-from tests.constrained.problems import box, random_setting, tensor
+from tests.constrained.problems import box, domain_of, random_setting, tensor
 
-METHODS = ["cases", "newton", "interior"]
+METHODS = ["cases", "splitting", "newton", "interior"]
 TIGHT = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
 
 
 @pytest.fixture
-def prox(monkeypatch):
+def prox(request):
+    monkeypatch = pytest.MonkeyPatch()
+    request.addfinalizer(monkeypatch.undo)
+
     def solve(domain, rows, target, weights, method="cases"):
+        monkeypatch.undo()
+        if method in ("newton", "interior"):
+            monkeypatch.setattr(region, "MAX_SPLIT", 0)
         if method == "interior":
             monkeypatch.setattr(region, "NEWTON_STEPS", 0)
         solver = Region(domain, rows, lasting=method == "cases")
         target, weights = tensor(target), tensor(weights)
-        return solver.prox(target, weights, domain.middle.expand_as(target), solver.cold(target))[0]
+        near = domain.project(torch.zeros_like(target))
+        return solver.prox(target, weights, near, solver.cold(target))[0]
 
     return solve
 
@@ -131,6 +138,45 @@ def test_a_fixed_coordinate_and_an_empty_row_are_taken(prox, method):
     rows = Constraints(tensor([[1, 1, 1], [0, 0, 0]]), tensor([0.2, 0]))
     found = prox(domain, rows, [3, 3, 2], [1e12, 1], method)
     np.testing.assert_allclose(found, [0.5, 0.2, -0.5], atol=2e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("curved", [False, True])
+@pytest.mark.parametrize(("lower", "upper"), [(-1e6, 1e6), (-1.0, 1e12)])
+def test_a_bound_far_beyond_the_answer_costs_it_no_digits(prox, method, curved, lower, upper):
+    rng = np.random.default_rng(3)
+    rows = random_setting(rng, size=4, rows=3, curved=curved).constraints
+    targets, weights = rng.normal(size=(8, 4)), 10 ** rng.uniform(-1, 8, (8, 3))
+    snug, wide = (
+        Box(tensor([max(lower, -cut)] * 4), tensor([min(upper, cut)] * 4)) for cut in (9, np.inf)
+    )
+    found = prox(wide, rows, targets, weights, method)
+    np.testing.assert_allclose(found, prox(snug, rows, targets, weights), atol=1e-6)
+    np.testing.assert_allclose(found, reference(snug, rows, targets, weights), atol=5e-5)
+
+
+def test_a_single_row_is_solved_with_no_iteration(prox, monkeypatch):
+    monkeypatch.delattr(region, "newton_step")
+    rng = np.random.default_rng(4)
+    rows = Constraints(tensor([[0.0, *rng.normal(size=11)]]), tensor([0.3]))
+    targets, weights = 2 * rng.normal(size=(12, 12)) + rows.A.numpy(), np.logspace(-3, 12, 12)
+    expected = reference(box(12), rows, targets, weights[:, None])
+    np.testing.assert_allclose(prox(box(12), rows, targets, weights[:, None]), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", ["box", "simplex"])
+def test_a_region_with_other_limits_answers_as_a_new_one(shape):
+    domain, A = domain_of(shape, 3), tensor([[1, 2, 0], [-2, -4, 0], [1, 2, 0], [0, 1, 3]])
+    limits = tensor([[0.5, -1, 0.5, 2], [0.9, -0.2, 0.7, 1]])
+    targets, weights = tensor([[1, 1, -1], [2, 0, 1]]), torch.full_like(limits, 1e9)
+    first = Region(domain, Constraints(A, limits[1] + 1), lasting=True)
+    moved, new = (
+        solver.prox(targets, weights, domain.project(targets), solver.cold(targets))[0]
+        for solver in (first.limited(limits), Region(domain, Constraints(A, limits)))
+    )
+    torch.testing.assert_close(moved, new)
+    assert moved[0] @ A[0] == pytest.approx(0.5)
 
 
 def test_an_uncertified_lane_is_nan_and_spares_the_others(prox, monkeypatch):

@@ -14,6 +14,7 @@ from oco_core.constrained.prox.problem import FAR, GAP
 MAX_TABULATED = 7  # variables plus rows; the cases number up to 3 to this power
 MAX_TESTS = 1 << 22  # lanes times conditions in one product
 MIN_SINE = 1e-4  # rows nearer to parallel than this would lose digits where they both bind
+SLACK = 1e-9  # of the box's size: a corner this near a case is taken to touch it
 
 
 class Cases:
@@ -27,7 +28,7 @@ class Cases:
     ) -> None:
         A, (m, p) = rows.A, rows.A.shape
         self._lower, self._upper = lower, upper
-        self._tolerance = GAP * torch.maximum(-lower, upper).max()
+        self._size = torch.maximum(-lower, upper).max()
         # -1, 0 and 1: at the lower bound, between the bounds, and at the upper one.
         states = torch.cartesian_prod(*[A.new_tensor([-1, 0, 1])] * (m + p))
         row, coordinate = states[..., None].split([m, p], 1)
@@ -51,27 +52,41 @@ class Cases:
             ],
             1,
         )
-        solvable = torch.linalg.matrix_rank(binding, atol=MIN_SINE) == (row == 0).sum((1, 2))
-        constant = faults[..., :-1].abs().amax(-1) < 1e-12
-        hopeless = constant & (faults[..., -1] > 1e3 * self._tolerance)
-        kept = solvable & ~hopeless.any(-1)
-        self._answers = torch.cat([x, multipliers], 1)[kept]  # (cases, p + m, inputs)
-        self._faults = faults[kept].permute(2, 1, 0).flatten(1)  # (inputs, faults x cases)
+        held_by = (row == 0).sum((1, 2))
+        solvable = torch.linalg.matrix_rank(binding, atol=MIN_SINE) == held_by
+        corners = x[solvable & (held_by == (coordinate == 0).sum((1, 2))), :, -1]
+        kept = solvable & self._touches(rows, row.mT, coordinate.mT, corners)
+        # Rounding is allowed in proportion to x, which is no smaller than its constant term.
+        faults = faults - GAP * x[..., -1:].abs().amax(1, keepdim=True) * one
+        # The maps lose digits in proportion to the target, so a far one is a fault too.
+        far = GAP * (torch.cat([target, -target]) / FAR - self._size * one)
+        maps = torch.cat([x, multipliers, faults, far.expand(len(x), -1, -1)], 1)[kept]
+        self._maps = maps.transpose(0, 1).flatten(0, 1).split([len(inputs) - 1, 1], 1)
+        self._cases, self._answer = len(maps), [p, m]
+
+    def _touches(self, rows: Constraints, row: Tensor, coordinate: Tensor, x: Tensor) -> Tensor:
+        """Which cases fit one of the corners `x` (k, p). Any other describes no point at all."""
+        values, lower, upper = rows.values(x), self._lower, self._upper
+        outside = torch.maximum(lower - x, x - upper)
+        off_rows = _choose(row, values, values.abs(), -values)
+        off_bounds = _choose(coordinate, (x - lower).abs(), outside, (x - upper).abs())
+        return (torch.cat([off_rows, off_bounds], -1).amax(-1) <= SLACK * self._size).any(-1)
 
     def suits(self, target: Tensor) -> bool:
         """Whether the lanes are few enough that testing every case is the cheaper way."""
-        return 0 < target.numel() // target.shape[-1] * self._faults.shape[1] <= MAX_TESTS
+        return 0 < target.numel() // target.shape[-1] * self._maps[0].shape[0] <= MAX_TESTS
 
     def solve(self, target: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """x and the multipliers in each lane's likeliest case, and whether its conditions hold."""
-        inputs = torch.nn.functional.pad(torch.cat([target, weights], -1), (0, 1), value=1.0)
-        faults = (inputs @ self._faults).unflatten(-1, (-1, len(self._answers)))
-        fault, case = faults.amax(-2).min(-1)
-        answer = (self._answers[case] * inputs.unsqueeze(-2)).sum(-1)
-        x, multipliers = answer.tensor_split([target.shape[-1]], -1)
-        # The maps lose digits in proportion to the target.
-        exact = fault.maximum(target.abs().amax(-1) * (GAP / FAR)) <= self._tolerance
-        return x.clamp(self._lower, self._upper), multipliers, exact
+        """x, the multipliers, and the worst fault (lanes,), in each lane's likeliest case."""
+        (slopes, constants), size = self._maps, sum(self._answer)
+        # With the lanes last, each reduction runs along contiguous rows.
+        inputs = torch.cat([target, weights], -1).reshape(-1, slopes.shape[1]).T
+        found = torch.addmm(constants, slopes, inputs).view(-1, self._cases, inputs.shape[1])
+        answers, faults = found.split_with_sizes([size, found.shape[0] - size])
+        fault, case = faults.amax(0).min(0)
+        answer = answers.permute(2, 1, 0).gather(1, case.view(-1, 1, 1).expand(-1, 1, size))
+        x, multipliers = answer.view(*target.shape[:-1], size).split_with_sizes(self._answer, -1)
+        return x.clamp(self._lower, self._upper), multipliers, fault
 
 
 def _choose(state: Tensor, below: Tensor, between: Tensor, above: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from oco_core.constrained.constraints import times
-from oco_core.constrained.prox.problem import Problem, certified, point
+from oco_core.constrained.prox.problem import Problem, certified, magnitude, point
 
 MAX_ITERATIONS = 80
 
@@ -43,16 +43,22 @@ def interior_point(problem: Problem) -> tuple[Tensor, Tensor]:
 
 
 def _start(problem: Problem) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The centre of the box, with every pair's product equal."""
-    size = problem.size
-    x = ((problem.lower + problem.upper) / 2).expand_as(problem.target)
+    """A point well inside the box, with every pair's product equal.
+
+    It is the centre, unless the box is far larger than the numbers that the answer comes from.
+    """
+    inside = problem.target.clamp(problem.lower, problem.upper)
+    excess = magnitude(problem.rows.values(inside).relu())
+    size = (problem.floor + magnitude(inside) + excess).minimum(problem.size)
+    size = size.where(size > 0, problem.size)
+    room = ((problem.upper - problem.lower) / 2).minimum(size)
+    x = inside.clamp(problem.lower + room, problem.upper - room)
     # A fixed coordinate or a weightless row has no interior: lend it one too thin to matter.
-    room = ((problem.upper - problem.lower) / 2).clamp(min=1e-16 * size).expand_as(x)
+    rooms = torch.cat([x - problem.lower, problem.upper - x], -1).clamp(min=1e-16 * size)
     low, high = problem.low, problem.high.clamp(min=1e-16 * size)
     pull = (problem.target - x).abs().amax(-1, keepdim=True).clamp(min=size)
     multipliers = ((low + high) / 2).clamp(-pull, pull)
     margins = torch.cat([multipliers - low, high - multipliers], -1)
-    rooms = torch.cat([room, room], -1)
     product = size * pull
     primal = torch.cat([rooms, product / margins], -1)
     return x, multipliers, primal, torch.cat([product / rooms, margins], -1)
@@ -92,14 +98,14 @@ def _linearise(
     ratios = torch.cat([dual[:, : 2 * p], primal[:, 2 * p :]], -1) / leading
     stiff_lower, stiff_upper, soft_low, soft_high = ratios.split(parts, -1)
 
-    jacobian = problem.rows.jacobian(x)
+    values, jacobian = problem.rows.tangent(x)
     divide = _inverse(problem, 1 + stiff_lower + stiff_upper, multipliers)
     response = divide(jacobian)
     schur = response @ jacobian.mT
     schur.diagonal(dim1=-2, dim2=-1).add_(soft_low + soft_high).mul_(1 + 1e-14)
     factor, pivots, _ = torch.linalg.lu_factor_ex(schur)
     imbalance = problem.target - x - times(jacobian.mT, multipliers) + from_lower - from_upper
-    mismatch = problem.rows.values(x) - excess + slack
+    mismatch = values - excess + slack
 
     def direction(aim: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         scaled = aim / leading

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from oco_core.constrained.constraints import Constraints, times
 
-GAP = 1e-12  # accepted duality gap, in units of the box's size squared
+GAP = 1e-12  # accepted duality gap, in units of the action's size squared
 FAR = 1e5  # a farther target, relative to the box, earns no more allowance for rounding
 ROUNDING = 2e-14  # a row this near zero, relative to the numbers that make it up, counts as zero
 
@@ -18,50 +18,35 @@ class Problem(NamedTuple):
     Row i's multiplier lies in [low_i, high_i]; low_i is negative only for an equality.
     """
 
+    rows: Constraints  # normalised; `A` and `b` are shared, or have the lanes first
     target: Tensor  # (lanes, p)
     low: Tensor  # (lanes, m)
     high: Tensor  # (lanes, m)
-    rows: Constraints  # normalised; `A` and `b` are shared, or have the lanes first
     lower: Tensor  # (p,) or (lanes, p)
     upper: Tensor
     size: Tensor  # (1,) or (lanes, 1): half the box's longest side
-    rounding: Tensor  # (lanes, 1)
+    pull: Tensor  # (lanes, 1): the target's size, up to FAR times the box's
+    floor: Tensor  # (lanes, 1): added to the size of x, which may be zero
 
     def take(self, lanes: Tensor) -> "Problem":
         """The same problem for the lanes with the given indices."""
         rows = Constraints(_pick(self.rows.A, lanes, own=2), _pick(self.rows.b, lanes), self.rows.Q)
-        return Problem(
-            _pick(self.target, lanes),
-            _pick(self.low, lanes),
-            _pick(self.high, lanes),
-            rows,
-            _pick(self.lower, lanes),
-            _pick(self.upper, lanes),
-            _pick(self.size, lanes),
-            _pick(self.rounding, lanes),
-        )
+        return Problem(rows, *(_pick(part, lanes) for part in self[1:]))
 
 
 class Point(NamedTuple):
     """A primal and dual iterate, with what both a step and the certificate need of it."""
 
+    jacobian: Tensor  # (m, p) or (lanes, m, p)
     x: Tensor  # (lanes, p), in the box
     multipliers: Tensor  # (lanes, m), within their bounds
     values: Tensor  # g(x)
-    jacobian: Tensor  # (m, p) or (lanes, m, p)
     free: Tensor  # target - jacobian' multipliers
     clipped: Tensor  # `free`, clipped to the box
 
     def take(self, lanes: Tensor) -> "Point":
         """The same iterate for the lanes with the given indices."""
-        return Point(
-            self.x.index_select(0, lanes),
-            self.multipliers.index_select(0, lanes),
-            self.values.index_select(0, lanes),
-            _pick(self.jacobian, lanes, own=2),
-            self.free.index_select(0, lanes),
-            self.clipped.index_select(0, lanes),
-        )
+        return Point(_pick(self.jacobian, lanes, own=2), *(_pick(part, lanes) for part in self[1:]))
 
 
 def _pick(tensor: Tensor, lanes: Tensor, own: int = 1) -> Tensor:
@@ -69,11 +54,16 @@ def _pick(tensor: Tensor, lanes: Tensor, own: int = 1) -> Tensor:
     return tensor if tensor.ndim == own else tensor.index_select(0, lanes)
 
 
+def magnitude(vectors: Tensor) -> Tensor:
+    """The sum of absolute entries, shape (..., 1)."""
+    return vectors.abs().sum(-1, keepdim=True)
+
+
 def point(problem: Problem, x: Tensor, multipliers: Tensor) -> Point:
-    jacobian = problem.rows.jacobian(x)
+    values, jacobian = problem.rows.tangent(x)
     free = problem.target - times(jacobian.mT, multipliers)
     clipped = free.clamp(problem.lower, problem.upper)
-    return Point(x, multipliers, problem.rows.values(x), jacobian, free, clipped)
+    return Point(jacobian, x, multipliers, values, free, clipped)
 
 
 def certified(problem: Problem, at: Point) -> Tensor:
@@ -85,11 +75,14 @@ def certified(problem: Problem, at: Point) -> Tensor:
 
     No term is negative, so nothing cancels, as primal minus dual would at weights of 1e12.
     A convex row lies above its tangent at x, so the same bound holds for quadratic rows.
+    The gap is judged against the size of x, so a bound far beyond it loosens nothing.
     """
-    values = at.values * (at.values.abs() > problem.rounding)
+    size = problem.floor + magnitude(at.x)
+    values = at.values.where(at.values.abs() > (problem.pull + size).mul_(ROUNDING), 0)
     bound = torch.where(values > 0, problem.high, problem.low)
     rows = (bound - at.multipliers) * values
     box = (at.x - at.clipped) * (at.x.lerp(at.clipped, 0.5) - at.free)
-    accepted = problem.size * (problem.size + at.multipliers.abs().sum(-1, keepdim=True))
+    size = size.minimum(problem.size)
+    accepted = magnitude(at.multipliers).add_(size).mul_(size)
     gap = torch.cat([rows, box], -1).sum(-1, keepdim=True)
     return gap.sub(accepted, alpha=GAP).squeeze(-1) <= 0

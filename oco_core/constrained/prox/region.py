@@ -1,5 +1,8 @@
 """A domain and its constraints, prepared once for many inner steps."""
 
+import copy
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,8 +11,10 @@ from oco_core.constrained.constraints import Constraints, times
 from oco_core.constrained.domains import Domain
 from oco_core.constrained.prox.cases import MAX_TABULATED, Cases
 from oco_core.constrained.prox.interior import interior_point
+from oco_core.constrained.prox.last_row import settle_last_row
 from oco_core.constrained.prox.newton import newton_step
-from oco_core.constrained.prox.problem import FAR, ROUNDING, Point, Problem, certified, point
+from oco_core.constrained.prox.problem import FAR, Point, Problem, certified, magnitude, point
+from oco_core.constrained.prox.splitting import MAX_SPLIT, Splitting
 
 NEWTON_STEPS = 16  # about what the interior-point method costs
 # With more rows than this, a lane that a few steps have not settled seldom settles.
@@ -28,20 +33,31 @@ class Region:
 
     def __init__(self, domain: Domain, constraints: Constraints, *, lasting: bool = False) -> None:
         self.domain, self.constraints = domain, constraints
-        self._lower, self._upper, cut, self._equality = domain.outline()
-        self._cut = cut is not None
+        self._lower, self._upper, self._cut, self._equality = domain.outline()
         self._size = (self._upper - self._lower).amax(-1, keepdim=True) / 2
         self._reach = torch.maximum(-self._lower, self._upper).norm(dim=-1, keepdim=True)
         self._far = FAR * self._reach
-        rows = constraints if cut is None else _joined(constraints, cut)
+        rows = constraints if self._cut is None else _joined(constraints, self._cut)
         self._rows, norms = _normalised(rows, self._reach.max())
         self._norms = norms[..., : constraints.count]
-        self._to_low, self._to_high = _merged(self._rows, self._reach.max())
-        if self._equality:
-            own = self._to_high[..., -1] - self._to_low[..., -1]
-            self._to_low[..., -1], self._to_high[..., -1] = -own, own
-        small = rows.b.ndim == 1 and rows.Q is None and sum(rows.A.shape) <= MAX_TABULATED
-        self.cases = self._tabulate() if lasting and small else None
+        self._parallel = _parallel(self._rows)
+        self._to_low, self._to_high = self._merged()
+        width = sum(rows.A.shape) if rows.A.ndim == 2 and rows.Q is None else math.inf
+        self._splitting = Splitting(self._rows.A) if width <= MAX_SPLIT else None
+        tabulated = lasting and rows.b.ndim == 1 and width <= MAX_TABULATED
+        self.cases = self._tabulate() if tabulated else None
+
+    def limited(self, b: Tensor) -> "Region":
+        """The same region with other limits (..., m), for far less than a new one."""
+        other, rows = copy.copy(self), self._rows
+        limits = b / self._norms
+        if self._cut is not None:
+            limits = torch.cat([limits, rows.b[-1:].expand(*b.shape[:-1], 1)], -1)
+        other.constraints = Constraints(self.constraints.A, b, self.constraints.Q)
+        other._rows, other.cases = Constraints(rows.A, limits, rows.Q), None
+        if self._parallel is not None:
+            other._to_low, other._to_high = other._merged()
+        return other
 
     def cold(self, like: Tensor) -> Tensor:
         """The multipliers to pass to a first solve, for points shaped like `like`."""
@@ -58,11 +74,30 @@ class Region:
         """Solve for targets (..., p) and weights (..., m); all arguments have the same batch."""
         return self._solve(target, weights * self._norms, near, multipliers)
 
+    def _merged(self) -> tuple[Tensor, Tensor]:
+        """Matrices that turn the rows' weights into the bounds of their multipliers.
+
+        A repeated row hands its weight to the first like it. An opposite row makes that one an
+        equality, whose multiplier may be negative; left apart, the two would have no interior.
+        """
+        b = self._rows.b
+        high = b.new_ones(b.shape[-1]).diag()
+        low = torch.zeros_like(high)
+        if self._parallel is not None:
+            apart = (b[..., None] * self._parallel - b[..., None, :]).abs()
+            signs = self._parallel * (apart <= SAME * b[..., None].abs())
+            signs = signs * (signs.abs().cumsum(-2) == 1)
+            low, high = signs.clamp(max=0), signs.clamp(min=0)
+        if self._equality:
+            own = high[..., -1] - low[..., -1]
+            low[..., -1], high[..., -1] = -own, own
+        return low, high
+
     def _tabulate(self) -> Cases:
         """A cut's row has a constant weight there, beyond any that a lane could bring."""
         low, high = (
             torch.cat([to[:, :-1], HARD**3 * self._reach * to[:, -1:]], 1)
-            if self._cut
+            if self._cut is not None
             else torch.nn.functional.pad(to, (0, 1))
             for to in (self._to_low, self._to_high)
         )
@@ -70,25 +105,27 @@ class Region:
 
     def _scale(self, target: Tensor) -> Tensor:
         """A bound on the distance from the target to any point of X."""
-        return target.abs().sum(-1, keepdim=True) + self._reach
+        return magnitude(target) + self._reach
 
     def _solve(
         self, target: Tensor, weights: Tensor, near: Tensor, multipliers: Tensor
     ) -> tuple[Tensor, Tensor]:
         if self.cases is None or not self.cases.suits(target):
             return self._iterate(target, weights, near, multipliers)
-        x, multipliers, exact = self.cases.solve(target, weights)
-        if exact.all():
+        x, multipliers, fault = self.cases.solve(target, weights)
+        if fault.max().item() <= 0:
             return x, multipliers
-        found, exact = self._iterate(target, weights, x, multipliers), exact.unsqueeze(-1)
+        found = self._iterate(target, weights, x, multipliers)
+        exact = (fault <= 0).view(*x.shape[:-1], 1)
         return torch.where(exact, x, found[0]), torch.where(exact, multipliers, found[1])
 
     def _iterate(
         self, target: Tensor, weights: Tensor, near: Tensor, multipliers: Tensor
     ) -> tuple[Tensor, Tensor]:
-        batch, scale = target.shape[:-1], self._scale(target)
-        if self._cut:  # the domain's own row must outweigh every other pull
-            weights = torch.cat([weights, 1e3 * (scale + weights.sum(-1, keepdim=True))], -1)
+        batch, pull = target.shape[:-1], magnitude(target).minimum(self._far)
+        if self._cut is not None:  # the domain's own row must outweigh every other pull
+            own = 1e3 * (self._scale(target) + weights.sum(-1, keepdim=True))
+            weights = torch.cat([weights, own], -1)
 
         def lanes(tensor: Tensor) -> Tensor:
             return tensor.reshape(-1, tensor.shape[-1])
@@ -99,34 +136,30 @@ class Region:
             return tensor.expand(*batch, *tensor.shape[-own:]).reshape(-1, *tensor.shape[-own:])
 
         problem = Problem(
+            Constraints(shared(self._rows.A, 2), shared(self._rows.b), self._rows.Q),
             lanes(target),
             lanes(times(self._to_low, weights)),
             lanes(times(self._to_high, weights)),
-            Constraints(shared(self._rows.A, 2), shared(self._rows.b), self._rows.Q),
             shared(self._lower),
             shared(self._upper),
             shared(self._size),
-            lanes(ROUNDING * scale.minimum(self._far)),
+            lanes(pull),
+            lanes(magnitude(near).add_(pull, alpha=1 / FAR)),
         )
         guess = point(problem, lanes(near), lanes(multipliers).clamp(problem.low, problem.high))
-        if self._equality:
-            guess = _levelled(problem, guess, self.domain)
         barred = torch.zeros_like(problem.low, dtype=torch.bool)
+        if self._rows.count == 1 and self._rows.Q is None:
+            guess = settle_last_row(problem, guess)
+        else:
+            if self._splitting is not None:
+                guess = self._splitting.improved(problem, guess)
+            elif self._equality:  # a shift common to all costs would mislead as to the zeros
+                guess = settle_last_row(problem, guess)
+            guess, barred = newton_step(problem, guess, barred)
         steps = NEWTON_STEPS if self._rows.count <= MANY_ROWS else FEW_STEPS
-        x, multipliers = _finish(problem, *newton_step(problem, guess, barred), steps, first=True)
+        x, multipliers = _finish(problem, guess, barred, steps, first=True)
         x = x.view_as(target)
-        return self.domain.project(x) if self._cut else x, multipliers.view(*batch, -1)
-
-
-def _levelled(problem: Problem, at: Point, simplex: Domain) -> Point:
-    """Settle the simplex's own multiplier, the last, by projecting.
-
-    A shift common to all costs would otherwise mislead the guess at which entries are zero.
-    """
-    x = simplex.project(at.free)
-    shift = ((at.free - x) / problem.rows.A[..., -1, :]).amax(-1, keepdim=True)
-    multipliers = at.multipliers + torch.nn.functional.pad(shift, (problem.rows.count - 1, 0))
-    return point(problem, x, multipliers.clamp(problem.low, problem.high))
+        return x if self._cut is None else self.domain.project(x), multipliers.view(*batch, -1)
 
 
 def _finish(
@@ -178,26 +211,23 @@ def _joined(first: Constraints, second: Constraints) -> Constraints:
 
 def _normalised(rows: Constraints, reach: Tensor) -> tuple[Constraints, Tensor]:
     """Rows with gradients of norm about 1, and the factors that they were divided by."""
-    norms = rows.steepness(reach)
-    if rows.Q is not None:  # one Q serves all lanes, so they must share its factor
-        norms = norms.reshape(-1, rows.count).amax(0)
+    norms = rows.A.norm(dim=-1)
+    if rows.Q is not None:
+        bend = rows.Q.abs().sum(-1).amax(-1)
+        # A curved row's steepness counts as far as the domain goes, or well past where it binds.
+        binding = ((rows.b.abs() / bend).sqrt() + norms / bend).nan_to_num()
+        norms = rows.steepness(reach.minimum(10 * binding).where(binding > 0, reach))
+        norms = norms.reshape(-1, rows.count).amax(0)  # one Q serves all lanes, and has one factor
     norms = torch.where(norms > 0, norms, 1)
     Q = None if rows.Q is None else rows.Q / norms[:, None, None]
     return Constraints(rows.A / norms[..., None], rows.b / norms, Q), norms
 
 
-def _merged(rows: Constraints, reach: Tensor) -> tuple[Tensor, Tensor]:
-    """Matrices that turn the rows' weights into the bounds of their multipliers.
-
-    A repeated row hands its weight to the first like it. An opposite row makes that one an
-    equality, whose multiplier may be negative; left apart, the two would have no interior.
-    """
-    planes = torch.cat([rows.A.expand(*rows.b.shape, -1), rows.b[..., None] / reach], -1)
-    flat = torch.ones_like(rows.b, dtype=torch.bool)
-    if rows.Q is not None:
-        flat = flat & ~rows.Q.any((1, 2))
-    comparable = flat[..., None] & flat[..., None, :] | torch.ones_like(flat).diag_embed()
-    same = comparable & (torch.cdist(planes, planes, p=torch.inf) <= SAME)
-    opposite = comparable & (torch.cdist(planes, -planes, p=torch.inf) <= SAME)
-    first = (same | opposite).cumsum(-2) == 1
-    return -(first & opposite & ~same).to(planes.dtype), (first & same).to(planes.dtype)
+def _parallel(rows: Constraints) -> Tensor | None:
+    """1 or -1 where two normalised linear rows are parallel, (..., m, m); None if no two are."""
+    if rows.count == 1:
+        return None
+    same, opposite = (torch.cdist(rows.A, s * rows.A, p=torch.inf) <= SAME for s in (1, -1))
+    signs = same.to(rows.A.dtype) - (opposite & ~same).to(rows.A.dtype)
+    signs = (signs * (rows.linear[:, None] & rows.linear)).triu(1)
+    return signs + signs.new_ones(rows.count).diag() if signs.any() else None
