@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -11,12 +11,10 @@ from torch import Tensor
 
 from oco_core.errors import SettingError
 from oco_core.limits import MAX_DIMENSIONS, MAX_LANES, MAX_ROUNDS, require_at_most
+from oco_core.smoothed.fields import NUMBERS, check_rank, stored
 
 Matrix = tuple[tuple[float, ...], ...]
 Bound = float | tuple[float, ...] | None
-
-MAX_CONDITION = 1e5
-"""Of K with its columns scaled to length one. Beyond it float64 cannot certify a plan."""
 
 
 @dataclass(frozen=True)
@@ -52,17 +50,14 @@ class Tracking:
     whole_units: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        for name, (ranks, wanted, valid) in _NUMBERS.items():
-            if getattr(self, name) is not None or name in _REQUIRED:
-                object.__setattr__(
-                    self, name, _stored(name, getattr(self, name), ranks, wanted, valid)
-                )
+        for name in NUMBERS:
+            object.__setattr__(self, name, stored(name, getattr(self, name)))
         if self.switching not in ("absolute", "quadratic"):
             raise SettingError(
                 f'switching is {self.switching!r}, but must be "absolute" or "quadratic".'
             )
         if self.K is not None:
-            _check_rank(np.array(self.K))
+            check_rank(np.array(self.K))
         self._check_bounds(self.action_size(0))
         if self.whole_units and not self.separable:
             raise SettingError(
@@ -232,47 +227,6 @@ def weighted(values: Tensor, positive: float, negative: float) -> Tensor:
     """`values` times a weight that depends on their sign."""
     result = values * negative
     return result if positive == negative else result.add_(values.relu(), alpha=positive - negative)
-
-
-_COST = ({0}, "a finite number, zero or more", lambda v: np.isfinite(v) & (v >= 0))
-_WEIGHT = ({0}, "a finite number above zero", lambda v: np.isfinite(v) & (v > 0))
-_BOUND = ({0, 1}, "a number or a list of numbers", lambda v: ~np.isnan(v))
-_NUMBERS = {
-    "switching_cost": _COST,
-    "switching_cost_down": _COST,
-    "over_weight": _WEIGHT,
-    "under_weight": _WEIGHT,
-    "lower": _BOUND,
-    "upper": _BOUND,
-    "K": ({2}, "a list of rows of finite numbers, all of one length", np.isfinite),
-}
-_REQUIRED = {"switching_cost", "over_weight", "under_weight"}
-
-
-def _stored(name: str, given: Any, ranks: set[int], wanted: str, valid: Any) -> Any:
-    """`given` as a float or nested tuples of them."""
-    refusal = f"{name} is {given!r:.80}, but must be {wanted}."
-    try:
-        array = np.array(given.tolist() if isinstance(given, Tensor) else given, dtype=float)
-    except (TypeError, ValueError):
-        raise SettingError(refusal) from None
-    if array.ndim not in ranks or not array.size or not valid(array).all():
-        raise SettingError(refusal)
-    if array.ndim == 2:
-        return tuple(map(tuple, array.tolist()))
-    return tuple(array.tolist()) if array.ndim else array.item()
-
-
-def _check_rank(matrix: np.ndarray) -> None:
-    lengths = np.linalg.norm(matrix, axis=0)
-    scaled = matrix / np.where(lengths > 0, lengths, 1)
-    rank = np.linalg.matrix_rank(scaled, rtol=1 / MAX_CONDITION)
-    if rank < matrix.shape[1]:
-        raise SettingError(
-            f"K does not have full column rank: it has {matrix.shape[1]} columns but rank {rank} "
-            f"(to within {1 / MAX_CONDITION:g}), so the signal does not settle the action. Remove "
-            "the columns that are zero or are combinations of others."
-        )
 
 
 @lru_cache(maxsize=16)

@@ -22,6 +22,7 @@ from oco_core.smoothed import (
 )
 from oco_core.smoothed.solvers.exact import history
 from oco_core.smoothed.solvers.recurrence import recur
+from tests.smoothed import oracles
 from tests.smoothed.forms import FORMS, WHOLE, origin, play, sizes, wander
 
 PROBLEMS = FORMS | WHOLE
@@ -207,14 +208,34 @@ def test_perfect_sees_the_true_values_even_when_other_forecasts_are_at_hand():
     np.testing.assert_allclose(rollout.decisions, signal, rtol=0, atol=1e-14)
 
 
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("under", [1.0, 3.0])
-def test_lazy_decides_the_same_when_a_long_record_is_updated_as_an_array(monkeypatch, under):
-    problem, ramp = Tracking(2000.0, under_weight=under), torch.arange(200.0).double()[:, None]
-    job = (problem, ALGORITHMS["lazy"](lookahead=2), PERFECT, ramp, ramp[0])
-    packed = simulate(*job)
-    assert packed.algorithm_state.past.shape[-1] > 2 * history.SHORT
-    monkeypatch.setattr(history, "SHORT", 10**6)
-    assert torch.equal(simulate(*job).decisions, packed.decisions)
+def test_lazy_with_a_long_record_stays_between_the_optima_for_any_future(under):
+    problem, rounds = Tracking(3000.0, under_weight=under), torch.arange(400.0).double()[:, None]
+    wave = 150 * (rounds / 130).sin()
+    rollout = simulate(problem, ALGORITHMS["lazy"](), PERFECT, wave, wave[0])
+    assert rollout.algorithm_state.past.shape[-1] > 50
+    played = rollout.decisions.numpy()
+    for t in (150, 251, 399):
+        low, high = (
+            oracles.convex_plan(problem, wave[: t + 1].numpy(), np.zeros(1), last_slope=slope)[t]
+            for slope in (problem.down, -problem.up)
+        )
+        np.testing.assert_allclose(played[t], played[t - 1].clip(low, high), rtol=0, atol=1e-4)
+
+
+def test_lazy_on_a_steady_ramp_does_not_write_out_its_record_every_round(monkeypatch):
+    written, advanced = [], history._advanced
+
+    def counted(chain, line, rounds):
+        written.append(len(line[0]))
+        return advanced(chain, line, rounds)
+
+    monkeypatch.setattr(history, "_advanced", counted)
+    ramp = torch.arange(1600.0).double()[:, None]
+    simulate(Tracking(1e12), ALGORITHMS["lazy"](), PERFECT, ramp, ramp[0])
+    assert max(written) > 1500
+    assert sum(written) < 2 * 1600**1.5
 
 
 def test_lazy_decides_the_same_when_its_record_is_held_in_small_parts(monkeypatch):

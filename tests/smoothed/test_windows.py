@@ -8,7 +8,7 @@ import torch
 
 from oco_core.errors import SolverError
 from oco_core.smoothed import Tracking, best_static, offline_optimum, plan_window
-from oco_core.smoothed.solvers.iterative import pieces, programme, splitting
+from oco_core.smoothed.solvers.iterative import pieces, programme, splitting, springs
 from tests.smoothed import oracles
 from tests.smoothed.forms import COUPLED, FORMS, WHOLE, origin, sizes, wander
 
@@ -62,6 +62,9 @@ def test_best_static_agrees_with_cvxpy(name):
         "scalar-absolute-plain",
         "scalar-absolute-all",
         "scalar-quadratic-all",
+        "scalar-quadratic-plain",
+        "coupled-absolute-plain",
+        "coupled-quadratic-bounds",
         "coupled-absolute-all",
     ],
 )
@@ -78,7 +81,22 @@ def test_the_interior_point_method_agrees_with_the_quick_path(name, monkeypatch)
     windows, starts = wander(5, 30, 10, 3, gaps=0.02), origin(problem, 30)
     quick = plan_window(problem, windows, starts, 10)
     monkeypatch.setattr(splitting, "LARGEST", 0)
+    monkeypatch.setattr(splitting, "WIDEST", 0)
     np.testing.assert_allclose(plan_window(problem, windows, starts, 10), quick, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("down", [0.0, 0.2, 1e4])
+@pytest.mark.parametrize("steps", [1, springs.STEPS])
+def test_a_chain_of_springs_agrees_with_the_general_solver_or_leaves_it_the_window(
+    down, steps, monkeypatch
+):
+    problem = replace(FORMS["scalar-quadratic-all"], switching_cost_down=down, upper=1.5)
+    windows, starts = wander(13, 30, 40, 1, gaps=0.1), origin(problem, 30)
+    monkeypatch.setattr(springs, "STEPS", steps)
+    quick = problem.cost(plan_window(problem, windows, starts, 40), windows, starts)
+    monkeypatch.setattr(springs, "STEPS", 0)
+    general = problem.cost(plan_window(problem, windows, starts, 40), windows, starts)
+    np.testing.assert_allclose(quick, general, rtol=1e-9)
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e9])

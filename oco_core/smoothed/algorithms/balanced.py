@@ -13,8 +13,6 @@ from oco_core.smoothed.problem import Tracking
 from oco_core.smoothed.solvers.recurrence import recur
 from oco_core.smoothed.solvers.windows import plan_window, plan_windows
 
-_WIDTH = 4096
-
 
 def _best_inertia(problem: Tracking) -> float:
     return 2 / (1 + math.sqrt(1 + 4 * problem.up / problem.curvature[0]))
@@ -76,6 +74,6 @@ class ROBD(ForecastOnly):
             centre = x + share * (given[:, 0, :size] - x).nan_to_num_()
             return plan_window(planned, given[..., size:], centre, 1)
 
-        actions = recur(step, torch.cat([best, windows], -1), start, _WIDTH)
+        actions = recur(step, torch.cat([best, windows], -1), start)
         actions = actions.reshape(*state.action.shape[:-1], rounds, size)
         return actions, Last(actions[..., -1, :].clone())

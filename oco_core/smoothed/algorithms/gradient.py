@@ -19,7 +19,6 @@ from oco_core.smoothed.problem import Tracking, weighted
 from oco_core.smoothed.solvers.recurrence import recur
 
 _STEP_DOC = "The step on the whole cost; by default 1/L, one over its greatest curvature."
-_WIDTH = 4096
 
 
 def _safe_step(problem: Tracking) -> float:
@@ -115,7 +114,7 @@ class _Receding(LooksAhead, ForecastOnly):
 
         start = state.actions[..., 0, 0, :]
         series = targets.reshape(-1, *targets.shape[-2:])
-        guesses = recur(descend, series, start.reshape(len(series), -1), _WIDTH)
+        guesses = recur(descend, series, start.reshape(len(series), -1))
         return guesses.reshape(*targets.shape[:-1], -1)
 
 

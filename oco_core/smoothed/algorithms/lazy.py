@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from oco_core.hyper import hyper
+from oco_core.predictors.scans import fold
 from oco_core.smoothed.algorithms.base import (
     LOOKAHEAD_DOC,
     WINDOW,
@@ -59,14 +60,15 @@ class Lazy(Cautious, LooksAhead):
     ) -> tuple[Tensor, LazyState]:
         targets, action = problem.least_squares(forecast).mT, state.action.clone()
         for chain, run in self._chains(problem, action):
-            band = _band(chain, state.past[..., run, :, :], targets[..., run, :])
-            action[..., run].clamp_(*band)
+            wanted = targets[..., run, None, :]
+            band = _band(chain, state.past[..., run, :, :], wanted[..., 0], wanted)
+            action[..., run].clamp_(*band[..., 0])
         return action, state._replace(action=action)
 
     def update(self, problem: Tracking, state: LazyState, observed: Tensor) -> LazyState:
         seen = problem.least_squares(observed)[..., None]
         lines = [
-            pasts(chain, state.past[..., run, :, :], seen[..., run, :])[..., -1, :, :]
+            pasts(chain, state.past[..., run, :, :], seen[..., run, :])[0][..., -1, :, :]
             for chain, run in self._chains(problem, state.action)
         ]
         return state._replace(past=_joined(lines))
@@ -81,10 +83,14 @@ class Lazy(Cautious, LooksAhead):
         for chain, run in self._chains(problem, state.action):
             past, bands, done = state.past[..., run, :, :], [], 0
             while done < seen.shape[-1]:
-                lines = pasts(chain, past, seen[..., run, done : done + block])
-                rounds = slice(done, done := done + lines.shape[-3] - 1)
-                bands.append(_band(chain, lines[..., :-1, :, :], targets[..., run, rounds, :]))
-                past = lines[..., -1, :, :]
+                coming = seen[..., run, done : done + block]
+                lines, stride = pasts(chain, past, coming)
+                count = min((lines.shape[-3] - 1) * stride, coming.shape[-1])
+                since = fold(coming[..., :count], stride)
+                wanted = fold(targets[..., run, done : done + count, :].mT, stride).movedim(-3, -1)
+                band = _band(chain, lines[..., :-1, :, :], since, wanted)
+                bands.append(band.flatten(-2)[..., :count])
+                past, done = lines[..., -1, :, :], done + count
             path = hold(state.action[..., run], torch.cat(bands, -1).movedim(-1, 1))
             actions[..., run, :] = path.movedim(0, -1)
             lasts.append(past)
@@ -101,33 +107,35 @@ def _joined(lines: list[Tensor]) -> Tensor:
     return torch.cat([part[..., points.clamp(max=part.shape[-1] - 1)] for part in lines], -3)
 
 
-def _band(chain: Chain, past: Tensor, targets: Tensor) -> Tensor:
-    """(L, U) (2, ...) for `past` (..., 2, points) and `targets` (..., slots).
+def _band(chain: Chain, past: Tensor, seen: Tensor, targets: Tensor) -> Tensor:
+    """(L, U) (2, ..., stride) in each round of a stride that begins with `past` (..., 2, points).
 
-    Each is where the slopes of the past and of the window cancel. Their sum rises with x, so the
-    bracket is narrowed to the last bit: by halves, or by many parts at once for a small batch.
+    The rounds have the true values `seen` (..., stride) and windows `targets` (..., stride, slots).
+    L and U are where the slopes of the past and of the window cancel. Their sum rises with x, so
+    the bracket is narrowed to the last bit: by halves, or by many parts at once for a small batch.
     """
-    shape = targets.shape[:-1]
     xs, slopes = (part.reshape(-1, past.shape[-1]).contiguous() for part in past.unbind(-2))
-    slots = targets.reshape(len(xs), -1).T.contiguous()
+    slots = targets.reshape(len(xs), *targets.shape[-2:]).permute(2, 1, 0).contiguous()
+    since = seen.reshape(len(xs), -1).T[:-1].contiguous()
+    # A round's bracket spans its window and its past. Later rounds must not even round it.
+    lowest = torch.cat([xs[None, :, 0], since.nan_to_num(torch.inf)]).cummin(0).values
+    highest = torch.cat([xs[None, :, -1], since.nan_to_num(-torch.inf)]).cummax(0).values
     margin = float(chain.whole)  # in whole units a slope crosses zero beside its target
-    lowest = torch.minimum(slots.nan_to_num(torch.inf).amin(0), xs[:, 0]) - margin
-    highest = torch.maximum(slots.nan_to_num(-torch.inf).amax(0), xs[:, -1]) + margin
-    bits = max(10 - len(xs).bit_length(), 1)
-    cuts = torch.arange(1, 2**bits, dtype=slots.dtype, device=slots.device)[:, None]
-    beyond = slots.new_tensor([chain.down, -chain.up]).view(2, 1, 1)
-    gaps = slots.isnan().any(1).tolist()
+    lowest = lowest.minimum(slots.nan_to_num(torch.inf).amin(0)) - margin
+    highest = highest.maximum(slots.nan_to_num(-torch.inf).amax(0)) + margin
+    bits = max(10 - lowest.numel().bit_length(), 1)
+    cuts = torch.arange(1, 2**bits, dtype=slots.dtype, device=slots.device).view(-1, 1, 1)
+    beyond = slots.new_tensor([chain.down, -chain.up]).view(2, 1, 1, 1)
 
-    low, width = lowest.expand(2, 1, -1), highest - lowest
+    low, width = lowest.expand(2, 1, -1, -1), highest - lowest
     for _ in range(-(-_BITS // bits)):
         width = width / 2**bits
         x = torch.addcmul(low, cuts, width)
         slope = beyond.expand_as(x).clone()
-        for slot, gap in zip(slots.unbind()[::-1], gaps[::-1], strict=True):
-            own = chain.slope(x, slot)
-            slope.clamp_(-chain.up, chain.down).add_(own.nan_to_num_() if gap else own)
-        slope += slope_at(xs, slopes, x.flatten(0, 1).T.contiguous()).T.reshape(x.shape)
+        for slot in slots.unbind()[::-1]:
+            slope.clamp_(-chain.up, chain.down).add_(chain.slope(x, slot).nan_to_num_())
+        slope += slope_at(chain, xs, slopes, since, x)
         low = torch.addcmul(low, (slope < 0).sum(1, keepdim=True).to(x.dtype), width)
     band = torch.stack([low[0, 0], low[1, 0] + width])
-    band = band.where(~slots[0].isnan(), band.new_tensor([[-torch.inf], [torch.inf]]))
-    return chain.restrict(band).view(2, *shape)
+    band = band.where(~slots[0].isnan(), band.new_tensor([-torch.inf, torch.inf]).view(2, 1, 1))
+    return chain.restrict(band).mT.reshape(2, *seen.shape)

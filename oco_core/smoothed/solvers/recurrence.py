@@ -14,12 +14,15 @@ from torch import Tensor
 
 Step = Callable[[Tensor, Tensor], Tensor]
 
+CALL_SIZE = 4096
+"""Numbers in a call that cost about as much as the call itself."""
+
 _USUAL_RERUN = 32  # steps
 _SHORTEST = 8
 _REJOINED = 1e-13
 
 
-def recur(step: Step, inputs: Tensor, start: Tensor, width: float) -> Tensor:
+def recur(step: Step, inputs: Tensor, start: Tensor, width: float = CALL_SIZE) -> Tensor:
     """Apply `step` along `inputs` (lanes, rounds, ...) from `start` (lanes, d).
 
     `step(input, state)` gives actions (lanes, keep, d), the last of which is the next state, and

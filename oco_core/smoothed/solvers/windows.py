@@ -12,11 +12,8 @@ from oco_core.smoothed.solvers.exact.chain import Chain
 from oco_core.smoothed.solvers.exact.linear import is_linear, linear_plans
 from oco_core.smoothed.solvers.exact.plans import exact_plans
 from oco_core.smoothed.solvers.iterative.pieces import pieced_plans
-from oco_core.smoothed.solvers.recurrence import recur
+from oco_core.smoothed.solvers.recurrence import CALL_SIZE, recur
 from oco_core.smoothed.solvers.whole import whole_plans
-
-_CALL_SIZE = 4096
-"""Numbers in a call to the certified solver that cost as much as the call itself."""
 
 
 def plan_windows(problem: Tracking, forecasts: Tensor, starts: Tensor, keep: int) -> Tensor:
@@ -45,7 +42,7 @@ def _apart(problem: Tracking, forecasts: Tensor, starts: Tensor, keep: int) -> T
     for scalar, run in coordinates(problem, len(starts)):
         wanted, begun = targets[run].flatten(0, 1), starts[run].flatten(0, 1)
         chain, absolute = Chain.of(scalar), scalar.switching == "absolute"
-        if absolute or is_linear(chain, wanted.shape[2]):
+        if absolute or is_linear(chain, wanted.shape[2], wanted.shape[:2].numel()):
             solve = exact_plans if absolute else linear_plans
             parts.append(solve(chain, wanted.permute(2, 0, 1), begun, keep).permute(1, 2, 0))
         else:
@@ -59,7 +56,7 @@ def _in_turn(problem: Tracking, forecasts: Tensor, starts: Tensor, keep: int) ->
     copies, size = min(starts.shape[1], windows), starts.shape[2]
     padded = torch.nn.functional.pad(forecasts, (0, 0, 0, 0, 0, -windows % copies), value=math.nan)
     turns = padded.unflatten(1, (-1, copies)).transpose(1, 2).flatten(0, 1)
-    width = _CALL_SIZE / (slots * size)
+    width = CALL_SIZE / (slots * size)
     plans = recur(partial(_solve, problem, keep), turns, starts[:, :copies].flatten(0, 1), width)
     return plans.unflatten(0, (lanes, copies)).transpose(1, 2).flatten(1, 2)[:, :windows]
 

@@ -7,10 +7,21 @@ import torch
 from torch import Tensor
 
 _WIDE = 2048  # with this many sequences side by side, a plain loop does less work and is faster
+_SMALL = 2048  # up to this many bands, fewer operations beat less work
 
 
 def _merge_pairs(bands: Tensor) -> Tensor:
     return torch.clamp(bands[:, :-1:2], bands[:1, 1::2], bands[1:, 1::2])
+
+
+def _prefixes(bands: Tensor) -> Tensor:
+    """Each band composed with all before it, by doubling how far back each one reaches."""
+    bands, reach = bands.clone(memory_format=torch.contiguous_format), 1
+    while reach < bands.shape[1]:
+        later = bands[:, reach:]
+        later.copy_(bands[:, :-reach].clamp(*later.unbind()))
+        reach *= 2
+    return bands
 
 
 def compose(bands: Tensor) -> Tensor:
@@ -38,6 +49,8 @@ def hold(start: Tensor, bands: Tensor) -> Tensor:
         for below, above, row in zip(low, high, path, strict=True):
             start = torch.clamp(start, below, above, out=row)
         return path
+    if low.numel() <= _SMALL:
+        return start.clamp(*_prefixes(bands))
     path[1::2] = hold(start, _merge_pairs(bands))
     torch.clamp(start, low[0], high[0], out=path[0])
     torch.clamp(path[1:-1:2], low[2::2], high[2::2], out=path[2::2])

@@ -2,11 +2,14 @@
 
 The slope rises from -down to up along a polyline, and is flat outside it. At the start it is a
 vertical line at the initial action. Each round adds its hitting cost's slope and trims the ends.
+
+That takes a few steps a round however long the polyline is, but writing it out does not. So it is
+written out only every so many rounds, and `slope_at` goes on from there for the actions it needs.
 """
 
-from array import array
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from itertools import chain as joined
 
@@ -17,10 +20,9 @@ from torch import Tensor
 from oco_core.smoothed.solvers.exact.chain import Chain
 
 POINTS = 1 << 20
-SHORT = 16  # Up to this many points, a Python loop is quicker than a call to NumPy.
 
-# Packed arrays: as quick as lists while short, and NumPy works on them in place when long.
-Line = tuple["array[float]", "array[float]"]
+Line = tuple[list[float], list[float]]
+"""Positions and slopes."""
 
 
 def first_past(chain: Chain, start: Tensor) -> Tensor:
@@ -29,89 +31,144 @@ def first_past(chain: Chain, start: Tensor) -> Tensor:
     return torch.stack([start[..., None].expand_as(slopes), slopes], -2)
 
 
-def pasts(chain: Chain, past: Tensor, targets: Tensor) -> Tensor:
-    """From `past` (..., 2, points), the polyline before each of `targets` (..., T) and after all.
+def pasts(chain: Chain, past: Tensor, targets: Tensor) -> tuple[Tensor, int]:
+    """From `past` (..., 2, points), the polyline after each stride of `targets` (..., T).
 
-    The result is (..., T + 1, 2, longest), where short lines repeat their last point. It stops
-    after fewer rounds, but at least one, if it would hold more than POINTS.
+    Gives the lines (..., 1 + strides, 2, longest), where short ones repeat their last point, and
+    the stride. It stops early if the lines outgrow the stride, or would hold more than POINTS.
     """
+    # This balances the cost of writing the points against that of replaying a stride.
+    stride = min(2 + math.isqrt(past.shape[-1]), targets.shape[-1])
     series = targets.reshape(-1, targets.shape[-1])
     kinks = chain.kinks(series).permute(1, 2, 0).tolist()
     lanes = zip(past.reshape(len(series), 2, -1).tolist(), series.tolist(), kinks, strict=True)
-    rounds = []
-    for each_lane in zip(*(_lines(chain, *lane) for lane in lanes), strict=True):
-        rounds.append(each_lane)
+    strides = []
+    for each_lane in zip(*(_lines(chain, stride, *lane) for lane in lanes), strict=True):
+        strides.append(each_lane)
         longest = max([len(xs) for xs, _ in each_lane])
-        if len(rounds) > 1 and len(rounds) * len(series) * longest > POINTS:
+        full = len(strides) * len(series) * longest > POINTS
+        if len(strides) > 1 and (full or longest > 8 * stride**2):
             break
-    lines = list(joined.from_iterable(zip(*rounds, strict=True)))
+    lines = list(joined.from_iterable(zip(*strides, strict=True)))
     ends = np.array([0, *accumulate(len(line[0]) for line in lines)])
     index = np.minimum(ends[:-1, None] + np.arange(np.diff(ends).max()), ends[1:, None] - 1)
-    flat = [np.frombuffer(b"".join(part)) for part in zip(*lines, strict=True)]
+    flat = [np.fromiter(joined.from_iterable(part), float) for part in zip(*lines, strict=True)]
     padded = torch.from_numpy(np.stack([part[index] for part in flat], 1))
-    return padded.to(past.device).unflatten(0, (*targets.shape[:-1], -1))
+    return padded.to(past.device).unflatten(0, (*targets.shape[:-1], -1)), stride
 
 
-def slope_at(positions: Tensor, slopes: Tensor, x: Tensor) -> Tensor:
-    """The polylines through contiguous `positions` and `slopes` (count, m), at `x` (count, k)."""
-    after = torch.searchsorted(positions, x)
+def slope_at(chain: Chain, positions: Tensor, slopes: Tensor, since: Tensor, x: Tensor) -> Tensor:
+    """The past's slope at `x` (..., stride, count), before each round of a stride.
+
+    The strides begin with the polylines through contiguous `positions` and `slopes`
+    (count, points), and `since` (stride - 1, count) holds their targets but the last.
+    """
+    wanted = x.flatten(0, -2).T.contiguous()
+    after = torch.searchsorted(positions, wanted)
     before, after = (after - 1).clamp_(min=0), after.clamp_(max=positions.shape[-1] - 1)
     left, right = positions.gather(1, before), positions.gather(1, after)
-    share = ((x - left) / (right - left)).nan_to_num_().clamp_(0, 1)
-    return slopes.gather(1, before).lerp_(slopes.gather(1, after), share)
+    share = ((wanted - left) / (right - left)).nan_to_num_().clamp_(0, 1)
+    slope = slopes.gather(1, before).lerp_(slopes.gather(1, after), share).T.contiguous().view_as(x)
+    for seen, target in enumerate(since, 1):
+        own = chain.slope(x[..., seen:, :], target).nan_to_num_()
+        slope[..., seen:, :].add_(own).clamp_(-chain.down, chain.up)
+    return slope
 
 
 def _lines(
-    chain: Chain, line: list[list[float]], targets: list[float], kinks: list[list[float]]
+    chain: Chain,
+    stride: int,
+    past: list[list[float]],
+    targets: list[float],
+    kinks: list[list[float]],
 ) -> Iterator[Line]:
-    xs, slopes = (array("d", part) for part in line)
+    xs, slopes = past
     while len(xs) > 2 and xs[-1] == xs[-2] and slopes[-1] == slopes[-2]:
         del xs[-1], slopes[-1]  # padding, which would otherwise pile up
-    yield xs, slopes
-    for target, bends in zip(targets, kinks, strict=True):
-        if target == target:
-            xs, slopes = _after_round(chain, (xs, slopes), target, bends)
-        yield xs, slopes
+    yield (line := (xs, slopes))
+    for first in range(0, len(targets), stride):
+        rounds = zip(targets[first : first + stride], kinks[first : first + stride], strict=True)
+        yield (line := _advanced(chain, line, rounds))
 
 
-def _after_round(chain: Chain, line: Line, target: float, kinks: list[float]) -> Line:
-    up, down, under = chain.up, chain.down, chain.under
-    # Reach past the kinks on both sides, so that the new ends lie on the line.
-    xs, slopes = line
-    xs = _framed(min(xs[0], kinks[0]), xs[:], max(xs[-1], kinks[-1]))
-    slopes = _framed(-down, slopes[:], up)
-    _tilt((xs, slopes), 0, under, target)
-    if extra := (chain.over - under) / len(kinks):
-        for kink in kinks:
-            at = bisect_left(xs, kink)
-            if xs[at] != kink:
-                slopes.insert(at, _between(kink, xs, slopes, at))
-                xs.insert(at, kink)
-            _tilt((xs, slopes), at, extra, kink)
-    first, stop = bisect_right(slopes, -down), bisect_left(slopes, up)
-    low, high = _between(-down, slopes, xs, first), _between(up, slopes, xs, stop)
-    return _framed(low, xs[first:stop], high), _framed(-down, slopes[first:stop], up)
+class _Side:
+    """The points on one side of a cursor, from left to right.
+
+    A point (x, s) has the slope s + gain (x - origin) + shift, so tilting them all is one step.
+    """
+
+    __slots__ = ("gain", "origin", "points", "shift")
+
+    def __init__(self, origin: float, points: Iterable[tuple[float, float]] = ()) -> None:
+        self.origin, self.points, self.gain, self.shift = origin, deque(points), 0.0, 0.0
+
+    def tilt(self, gain: float, about: float) -> None:
+        self.gain += gain
+        self.shift += gain * (self.origin - about)
+
+    def end(self, which: int) -> tuple[float, float]:
+        """The position and slope of the first point (0) or the last (-1)."""
+        x, s = self.points[which]
+        return x, s + self.gain * (x - self.origin) + self.shift
+
+    def slopes(self) -> list[float]:
+        gain, origin, shift = self.gain, self.origin, self.shift
+        return [s + gain * (x - origin) + shift for x, s in self.points]
+
+    def push(self, which: int, x: float, slope: float) -> None:
+        point = x, slope - self.gain * (x - self.origin) - self.shift
+        self.points.append(point) if which else self.points.appendleft(point)
 
 
-def _framed(first: float, middle: "array[float]", last: float) -> "array[float]":
-    middle.insert(0, first)
-    middle.append(last)
-    return middle
+def _advanced(chain: Chain, line: Line, rounds: Iterable[tuple[float, list[float]]]) -> Line:
+    """The polyline after some rounds, each given as its target and its hitting cost's kinks."""
+    up, down, under, origin = chain.up, chain.down, chain.under, line[0][0]
+    left, right = _Side(origin), _Side(origin, zip(*line, strict=True))
+    for target, kinks in rounds:
+        if math.isnan(target):
+            continue
+        # Reach past the kinks on both sides, so that the new ends lie on the line.
+        if kinks[0] < (first := left if left.points else right).points[0][0]:
+            first.push(0, kinks[0], -down)
+        if kinks[-1] > (right.points or left.points)[-1][0]:
+            right.push(-1, kinks[-1], up)
+        left.tilt(under, target)
+        right.tilt(under, target)
+        if extra := (chain.over - under) / len(kinks):
+            for kink in kinks:
+                _cut(left, right, kink)
+                right.tilt(extra, kink)
+        _trim(left, right, 0, -down)
+        _trim(right, left, -1, up)
+    slopes = left.slopes() + right.slopes()
+    slopes[0], slopes[-1] = -down, up
+    return [x for x, _ in joined(left.points, right.points)], slopes
 
 
-def _tilt(line: Line, first: int, gain: float, origin: float) -> None:
-    """Add gain * (x - origin) to the slopes from index `first` on, in place."""
-    xs, slopes = line
-    if len(xs) - first > SHORT:
-        np.frombuffer(slopes)[first:] += gain * (np.frombuffer(xs)[first:] - origin)
-    else:
-        for at in range(first, len(xs)):
-            slopes[at] += gain * (xs[at] - origin)
+def _cut(left: _Side, right: _Side, x: float) -> None:
+    """Move the cursor to x, and make x the first point on its right."""
+    while left.points and left.points[-1][0] >= x:
+        right.push(0, *left.end(-1))
+        left.points.pop()
+    while right.points[0][0] < x:
+        left.push(-1, *right.end(0))
+        right.points.popleft()
+    if right.points[0][0] > x:
+        (before, low), (after, high) = left.end(-1), right.end(0)
+        right.push(0, x, low + (high - low) * (x - before) / (after - before))
 
 
-def _between(value: float, known: Sequence[float], wanted: Sequence[float], at: int) -> float:
-    """Interpolate `wanted` where `known` passes `value`, just before index `at`."""
-    if at in (0, len(known)):
-        return wanted[at and -1]
-    share = (value - known[at - 1]) / (known[at] - known[at - 1])
-    return wanted[at - 1] + share * (wanted[at] - wanted[at - 1])
+def _trim(near: _Side, far: _Side, which: int, level: float) -> None:
+    """End the line where its slope passes `level`; `near` is the side at that end."""
+    side, inwards = near if near.points else far, -1 if which else 1
+    x, slope = side.end(which)
+    while len(near.points) + len(far.points) > 1:
+        del side.points[which]
+        side = near if near.points else far
+        inner, beyond = side.end(which)
+        if (beyond - level) * inwards > 0:
+            if (slope - level) * inwards < 0:
+                x += (inner - x) * (level - slope) / (beyond - slope)
+            break
+        x, slope = inner, beyond
+    side.push(which, x, level)

@@ -12,12 +12,14 @@ from oco_core.predictors.scans import linear_scan
 from oco_core.smoothed.solvers.exact.chain import Chain
 
 _LONGEST = 256  # the backward pass is a loop over the slots
+_SLOTS_A_WINDOW = 24  # which pays only if enough windows share it
 
 
-def is_linear(chain: Chain, slots: int) -> bool:
-    """Whether `linear_plans` takes windows of `slots` for this chain under quadratic switching."""
+def is_linear(chain: Chain, slots: int, windows: int) -> bool:
+    """Whether `linear_plans` suits so many `windows` of `slots` under quadratic switching."""
     free = chain.lower == -math.inf and chain.upper == math.inf and not chain.whole
-    return free and chain.even and chain.up == chain.down and slots <= _LONGEST
+    short = slots <= min(_LONGEST, _SLOTS_A_WINDOW * windows)
+    return free and short and chain.even and chain.up == chain.down
 
 
 def linear_plans(chain: Chain, targets: Tensor, starts: Tensor, keep: int) -> Tensor:

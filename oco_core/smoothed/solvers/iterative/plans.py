@@ -6,12 +6,22 @@ from torch import Tensor
 from oco_core.smoothed.problem import Tracking
 from oco_core.smoothed.solvers.iterative.programme import Windows, programme_of
 from oco_core.smoothed.solvers.iterative.solve import solve
+from oco_core.smoothed.solvers.iterative.springs import spring_plans
 
 _STILL = 1e-14  # a move this small, as a share of the targets' size, is a hold
 
 
 def certified_plans(problem: Tracking, forecasts: Tensor, starts: Tensor) -> Tensor:
     """Plans (batch, slots, d) for `forecasts` (batch, slots, n) from `starts` (batch, d)."""
+    if problem.switching == "absolute" or problem.K is not None:
+        return _general_plans(problem, forecasts, starts)
+    plans, left = spring_plans(problem, forecasts, starts)
+    if len(left):
+        plans[left] = _general_plans(problem, forecasts[left], starts[left])
+    return problem.project(plans)
+
+
+def _general_plans(problem: Tracking, forecasts: Tensor, starts: Tensor) -> Tensor:
     targets = forecasts - problem.supply(starts)[:, None]
     known = ~targets.sum(-1).isnan()
     if known.all():

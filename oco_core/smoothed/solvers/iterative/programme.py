@@ -21,7 +21,7 @@ from oco_core.smoothed.problem import Tracking
 from oco_core.smoothed.solvers.iterative.tridiagonal import factor
 
 TOLERANCE = 1e-11
-_ROUNDING = 1e-14
+ROUNDING = 1e-14
 
 
 class Rows(NamedTuple):
@@ -157,7 +157,7 @@ class Windows(NamedTuple):
         """
         reach = _largest(x)
         allowed = TOLERANCE * (1 + reach)
-        noise = _ROUNDING * (_largest(prices) + self.programme.stiffness.max() * reach)
+        noise = ROUNDING * (_largest(prices) + self.programme.stiffness.max() * reach)
         unmet = excess.clamp(self.low - prices, self.high - prices)
         return (_largest(gradient) <= allowed + noise) & (_largest(unmet) <= allowed)
 

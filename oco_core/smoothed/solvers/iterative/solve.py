@@ -15,20 +15,22 @@ from oco_core.smoothed.solvers.iterative.interior import interior
 from oco_core.smoothed.solvers.iterative.programme import Windows
 
 Guess = Callable[[Windows], tuple[Tensor, Tensor]]
+Stages = list[tuple[Guess, int, float, int]]
 
 # Each guess, how often its set of binding limits may be corrected, the softness of a free price
 # (see `_polish`), and the refinements that remove that softness.
-_QUICK: list[tuple[Guess, int, float, int]] = [
+_QUICK: Stages = [
     (partial(splitting.split, bursts=8, settled=5e-4), 4, 1e-9, 2),
     (partial(splitting.split, bursts=24, settled=1e-6), 3, 1e-9, 3),
 ]
-_SURE: list[tuple[Guess, int, float, int]] = [
+_SURE: Stages = [
     (partial(interior, gap=1e-11, softness=1e-12), 4, 1e-10, 3),
     (partial(interior, gap=1e-17, softness=1e-12), 8, 1e-12, 8),
     # Nearly parallel columns of K need softer springs, and very long holds firmer ones.
     (partial(interior, gap=1e-17, softness=1e-6), 8, 1e-5, 16),
     (partial(interior, gap=1e-24, softness=1e-13), 8, 1e-13, 16),
 ]
+_LONG_HOLD = 8  # slots
 
 
 def solve(windows: Windows) -> Tensor:
@@ -38,7 +40,9 @@ def solve(windows: Windows) -> Tensor:
     short = slots * max(size, count) <= splitting.LARGEST
     plans = torch.empty_like(windows.pull)
     left = torch.arange(len(plans), device=plans.device)
-    stages = _QUICK * short + _SURE if count else [(_at_rest, 2, 1.0, 2)]
+    narrow = max(size, count) <= splitting.WIDEST
+    quick = _QUICK if short else [(_in_stretches, 10, 1e-9, 2)] if narrow else []
+    stages = quick + _SURE if count else [(_at_rest, 2, 1.0, 2)]
     if short and not windows.low.any() and not windows.high.isfinite().any():
         stages = [(_unpriced, 1, 1.0, 0), *stages]
     for guess, corrections, softness, refinements in stages:
@@ -63,6 +67,14 @@ def _at_rest(windows: Windows) -> tuple[Tensor, Tensor]:
 
 def _unpriced(windows: Windows) -> tuple[Tensor, Tensor]:
     return splitting.free_plans(windows), torch.zeros_like(windows.offset)
+
+
+def _in_stretches(windows: Windows) -> tuple[Tensor, Tensor]:
+    """Stretches misjudge long holds, and correcting those costs more than a sure guess."""
+    x, trial = splitting.split_stretches(windows)
+    moves = windows.high.isfinite().expand_as(trial)
+    moving = moves & ((trial < windows.low) | (trial > windows.high))
+    return _SURE[0][0](windows) if moving.sum() * _LONG_HOLD < moves.sum() else (x, trial)
 
 
 def _polish(

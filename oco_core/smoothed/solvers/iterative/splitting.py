@@ -17,6 +17,10 @@ from oco_core.smoothed.solvers.iterative.programme import Programme, Windows
 LARGEST = 768
 """The most prices, or actions, in a window for which the dense matrices pay."""
 
+WIDEST = 8
+"""The most prices, or actions, in a slot for which a long window is guessed in stretches."""
+
+_STRETCH, _MARGIN = 48, 8  # slots in a stretch, and those at each end that are thrown away
 _RELAXATION = 0.9
 _FAR = 1e6
 _BURST = 16  # iterations between looks at the progress
@@ -88,3 +92,22 @@ def split(windows: Windows, bursts: int, settled: float) -> tuple[Tensor, Tensor
     prices = trial.clamp(low, high).double()
     x = x - (prices @ _operators(programme, slots).response).view_as(x)
     return x, trial.double().view_as(windows.offset)
+
+
+def split_stretches(windows: Windows) -> tuple[Tensor, Tensor]:
+    """As `split`, for long windows: overlapping stretches are guessed apart, from free starts."""
+    batch, slots, _ = windows.pull.shape
+    length, kept = min(_STRETCH, slots), _STRETCH - 2 * _MARGIN
+    every = torch.arange(slots, device=windows.pull.device)
+    firsts = (every[::kept] - _MARGIN).clamp(0, slots - length)
+    pull, link, offset = (
+        part[:, firsts[:, None] + every[:length]]
+        for part in (windows.pull, windows.link, windows.offset)
+    )
+    link[:, :, 0] *= firsts[:, None] == 0
+    limits = (end.repeat_interleave(len(firsts), 0) for end in (windows.low, windows.high))
+    parts = (part.flatten(0, 1) for part in (pull, link, offset))
+    guesses = split(Windows(windows.programme, *parts, *limits), bursts=8, settled=5e-4)
+    which = every // kept
+    x, trial = (part.unflatten(0, (batch, -1))[:, which, every - firsts[which]] for part in guesses)
+    return x, trial

@@ -1,0 +1,72 @@
+"""Certified plans for one coordinate under quadratic switching, by Newton's method.
+
+Given the sign of each miss and move, and which bounds bind, the cost is that of a chain of springs,
+each link also pulled to its target. One tridiagonal solve finds where it rests, and new signs.
+"""
+
+import torch
+from torch import Tensor
+
+from oco_core.smoothed.problem import Tracking
+from oco_core.smoothed.solvers.iterative.programme import ROUNDING, TOLERANCE
+
+STEPS = 12
+_NEGLIGIBLE = 1e-17
+
+
+def spring_plans(scalar: Tracking, forecasts: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    """Plans like `forecasts` (batch, slots, 1) from `starts`, and the lanes that did not settle."""
+    targets = forecasts[..., 0] - starts
+    known, targets = ~targets.isnan(), targets.nan_to_num_()
+    lower, upper = (bound - starts for bound in scalar.bounds(starts))
+    over, under, up, down = starts.new_tensor(
+        [scalar.over_weight, scalar.under_weight, scalar.up, scalar.down]
+    )
+    allowed = TOLERANCE * min(scalar.over_weight, scalar.under_weight)
+    limit, noise = allowed * targets.abs().amax(1), ROUNDING * max(scalar.up, scalar.down)
+    plans, lanes = torch.empty_like(targets), torch.arange(len(starts), device=starts.device)
+    x = torch.zeros_like(targets)
+    for step in range(STEPS + 1):
+        misses, moves = x - targets, x - torch.constant_pad_nd(x, (1, -1))
+        weights, springs = torch.where(misses > 0, over, under) * known, up.where(moves > 0, down)
+        tension = springs * moves
+        force = torch.constant_pad_nd(tension, (-1, 1)).sub_(tension).addcmul_(weights, -misses)
+        pinned = x == torch.where(force > 0, upper, lower)
+        plans[lanes] = x
+        unmet = force.masked_fill_(pinned, 0).abs_().amax(1).sub_(x.abs().amax(1), alpha=noise)
+        left = (~(unmet <= limit)).nonzero()[:, 0]
+        if len(left) < len(lanes):
+            parts = lanes, x, targets, known, lower, upper, limit, weights, springs, pinned
+            lanes, x, targets, known, lower, upper, limit, weights, springs, pinned = (
+                part[left] for part in parts
+            )
+        if not len(lanes) or step == STEPS:
+            break
+        x = _at_rest(weights, targets, springs, pinned, x).clamp_(lower, upper)
+    return (plans + starts)[..., None], lanes
+
+
+def _at_rest(
+    weights: Tensor, targets: Tensor, springs: Tensor, pinned: Tensor, x: Tensor
+) -> Tensor:
+    """Where the chain rests, by parallel cyclic reduction. `pinned` slots stay at `x`.
+
+    A slot is a weighted mean of its neighbours and of fixed points. Putting in the neighbours'
+    own means doubles its reach. No weight is a difference, so stiff springs cost no digits.
+    """
+    shares = torch.stack([springs, weights, weights * targets, springs.roll(-1, 1)])
+    shares[1, :, 0] += springs[:, 0]  # the start is a fixed point, at zero
+    shares[0, :, 0] = shares[3, :, -1] = 0
+    own = x.new_tensor([0, 1, 1, 0]).view(4, 1, 1)
+    shares = own.where(pinned, shares)
+    shares[2] = x.where(pinned, shares[2])
+    reach = 1
+    while True:
+        before, fixed, drive, after = shares.unbind()
+        shares /= (before + after).add_(fixed)
+        if reach >= x.shape[1] or (reach > 8 and shares[::3].max() < _NEGLIGIBLE):
+            return drive
+        wider = shares * own
+        wider[:3, :, reach:].addcmul_(shares[:3, :, :-reach], before[:, reach:])
+        wider[1:, :, :-reach].addcmul_(shares[1:, :, reach:], after[:, :-reach])
+        shares, reach = wider, 2 * reach
