@@ -1,5 +1,6 @@
 """Checking the numbers that a tracking problem is given."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ MAX_CONDITION = 1e5
 _COST = ({0}, "a finite number, zero or more", lambda v: np.isfinite(v) & (v >= 0))
 _WEIGHT = ({0}, "a finite number above zero", lambda v: np.isfinite(v) & (v > 0))
 _BOUND = ({0, 1}, "a number or a list of numbers", lambda v: ~np.isnan(v))
-NUMBERS = {
+NUMBERS: dict[str, tuple[set[int], str, Callable[[np.ndarray], np.ndarray]]] = {
     "switching_cost": _COST,
     "switching_cost_down": _COST,
     "over_weight": _WEIGHT,

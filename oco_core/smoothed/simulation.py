@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from oco_core.errors import SettingError, SolverError
+from oco_core.errors import SolverError
 from oco_core.predictors.base import Predictor
 from oco_core.predictors.outside import Outside, source_for
 from oco_core.smoothed.algorithms.base import Algorithm
@@ -40,7 +40,7 @@ def simulate(
     """
     signal, start = aligned(problem, signal, start)
     algorithm.check(problem)
-    source = _source(predictor, signal, outside)
+    source = source_for(predictor, signal, outside)
     rounds, leads = signal.shape[-2], algorithm.leads(problem)
     each_round = signal.numel() // rounds * leads
     chunk = math.ceil(rounds / math.ceil(rounds / max(CHUNK_FORECASTS // each_round, 1)))
@@ -57,15 +57,6 @@ def simulate(
         decisions[..., first:stop, :], acting = algorithm.run(problem, acting, forecasts, observed)
     _check_decisions(problem, algorithm, decisions)
     return Rollout(decisions, acting, predicting)
-
-
-def _source(predictor: Predictor, signal: Tensor, outside: Outside | None) -> Outside | None:
-    if predictor.outside == "supplied" and outside is None:
-        raise SettingError(
-            f"the predictor {type(predictor).__name__} works on outside forecasts, but none were "
-            "given. Pass them as `outside`, or choose a predictor that learns from the signal."
-        )
-    return source_for(predictor, signal, outside)
 
 
 def _check_forecasts(predictor: Predictor, forecasts: Tensor) -> None:

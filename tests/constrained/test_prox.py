@@ -156,6 +156,19 @@ def test_a_bound_far_beyond_the_answer_costs_it_no_digits(prox, method, curved, 
     np.testing.assert_allclose(found, reference(snug, rows, targets, weights), atol=5e-5)
 
 
+@pytest.mark.parametrize("limit", [0.0, 0.3])
+@pytest.mark.parametrize(
+    ("lower", "size", "count"), [(-1, 3, 9), (0, 4, 6), (-1, 3, 1), (-1, 5, 3)]
+)
+def test_a_round_with_no_cost_leaves_an_action_of_zero_certified(lower, size, count, limit):
+    rng = np.random.default_rng(5)
+    rows = Constraints(tensor(rng.normal(size=(count, size))), tensor(np.resize([0, limit], count)))
+    solver = Region(Box(tensor([lower] * size), tensor([1] * size)), rows)
+    zero, earlier = tensor(np.zeros((100, size))), tensor(rng.normal(size=(100, size)))
+    for multipliers in (solver.cold(zero), solver.project(earlier, zero, solver.cold(zero))[1]):
+        np.testing.assert_allclose(solver.project(zero, zero, multipliers)[0], zero, atol=1e-9)
+
+
 def test_a_single_row_is_solved_with_no_iteration(prox, monkeypatch):
     monkeypatch.delattr(region, "newton_step")
     rng = np.random.default_rng(4)

@@ -50,7 +50,6 @@ def _start(problem: Problem) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     inside = problem.target.clamp(problem.lower, problem.upper)
     excess = magnitude(problem.rows.values(inside).relu())
     size = (problem.floor + magnitude(inside) + excess).minimum(problem.size)
-    size = size.where(size > 0, problem.size)
     room = ((problem.upper - problem.lower) / 2).minimum(size)
     x = inside.clamp(problem.lower + room, problem.upper - room)
     # A fixed coordinate or a weightless row has no interior: lend it one too thin to matter.

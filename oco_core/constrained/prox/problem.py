@@ -25,7 +25,7 @@ class Problem(NamedTuple):
     lower: Tensor  # (p,) or (lanes, p)
     upper: Tensor
     size: Tensor  # (1,) or (lanes, 1): half the box's longest side
-    pull: Tensor  # (lanes, 1): the target's size, up to FAR times the box's
+    pull: Tensor  # (lanes, 1): the size of the target and first multipliers, up to FAR boxes
     floor: Tensor  # (lanes, 1): added to the size of x, which may be zero
 
     def take(self, lanes: Tensor) -> "Problem":

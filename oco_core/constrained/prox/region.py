@@ -13,7 +13,15 @@ from oco_core.constrained.prox.cases import MAX_TABULATED, Cases
 from oco_core.constrained.prox.interior import interior_point
 from oco_core.constrained.prox.last_row import settle_last_row
 from oco_core.constrained.prox.newton import newton_step
-from oco_core.constrained.prox.problem import FAR, Point, Problem, certified, magnitude, point
+from oco_core.constrained.prox.problem import (
+    FAR,
+    ROUNDING,
+    Point,
+    Problem,
+    certified,
+    magnitude,
+    point,
+)
 from oco_core.constrained.prox.splitting import MAX_SPLIT, Splitting
 
 NEWTON_STEPS = 16  # about what the interior-point method costs
@@ -43,7 +51,8 @@ class Region:
         self._parallel = _parallel(self._rows)
         self._to_low, self._to_high = self._merged()
         width = sum(rows.A.shape) if rows.A.ndim == 2 and rows.Q is None else math.inf
-        self._splitting = Splitting(self._rows.A) if width <= MAX_SPLIT else None
+        split = rows.count > 1 and width <= MAX_SPLIT
+        self._splitting = Splitting(self._rows.A) if split else None
         tabulated = lasting and rows.b.ndim == 1 and width <= MAX_TABULATED
         self.cases = self._tabulate() if tabulated else None
 
@@ -122,7 +131,8 @@ class Region:
     def _iterate(
         self, target: Tensor, weights: Tensor, near: Tensor, multipliers: Tensor
     ) -> tuple[Tensor, Tensor]:
-        batch, pull = target.shape[:-1], magnitude(target).minimum(self._far)
+        batch = target.shape[:-1]
+        pull = magnitude(torch.cat([target, multipliers], -1)).fmin(self._far)
         if self._cut is not None:  # the domain's own row must outweigh every other pull
             own = 1e3 * (self._scale(target) + weights.sum(-1, keepdim=True))
             weights = torch.cat([weights, own], -1)
@@ -144,7 +154,7 @@ class Region:
             shared(self._upper),
             shared(self._size),
             lanes(pull),
-            lanes(magnitude(near).add_(pull, alpha=1 / FAR)),
+            lanes(magnitude(near).add_(pull, alpha=1 / FAR).clamp_(min=ROUNDING * self._size)),
         )
         guess = point(problem, lanes(near), lanes(multipliers).clamp(problem.low, problem.high))
         barred = torch.zeros_like(problem.low, dtype=torch.bool)

@@ -44,13 +44,13 @@ def hold(start: Tensor, bands: Tensor) -> Tensor:
     low, high = bands
     if low.shape[0] == 1:
         return torch.clamp(start, low, high)
+    if low.numel() <= _SMALL:
+        return start.clamp(*_prefixes(bands))
     path = torch.empty_like(low)
     if low[0].numel() >= _WIDE:
         for below, above, row in zip(low, high, path, strict=True):
             start = torch.clamp(start, below, above, out=row)
         return path
-    if low.numel() <= _SMALL:
-        return start.clamp(*_prefixes(bands))
     path[1::2] = hold(start, _merge_pairs(bands))
     torch.clamp(start, low[0], high[0], out=path[0])
     torch.clamp(path[1:-1:2], low[2::2], high[2::2], out=path[2::2])
