@@ -12,7 +12,7 @@ Solve = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def with_cvxpy(problem: Tracking, slots: int, entries: int, *, once: bool = False) -> Solve:
-    """Parametrised CVXPY with Clarabel. It is spared whole units, which would cost it far more."""
+    """Parametrised CVXPY with Clarabel. It is spared whole units: see `with_chords`."""
     import cvxpy as cp
 
     size = problem.action_size(entries)
@@ -44,6 +44,27 @@ def with_cvxpy(problem: Tracking, slots: int, entries: int, *, once: bool = Fals
         return plan.value
 
     return solve
+
+
+def with_chords(problem: Tracking, signal: np.ndarray, reach: int) -> np.ndarray:
+    """The whole-unit optimum (T,) for a scalar `signal` (T,) from zero, by CVXPY with Clarabel.
+
+    With each square replaced by its chords between whole numbers, up to `reach` from its least,
+    this is a linear programme whose optimum is whole. Costs must be equal both ways.
+    """
+    import cvxpy as cp
+
+    def half_squares(values: cp.Expression, centres: np.ndarray) -> cp.Expression:
+        ends = np.floor(centres) + np.arange(-reach, reach + 1)[:, None]
+        chords = cp.multiply(ends + 0.5 - centres, values[None] - ends) + (ends - centres) ** 2 / 2
+        return cp.sum(cp.max(chords, axis=0))
+
+    plan = cp.Variable(len(signal))
+    moves = cp.diff(cp.hstack([0, plan]))
+    moving = cp.norm1(moves) if problem.switching == "absolute" else half_squares(moves, 0 * signal)
+    cost = problem.over_weight * half_squares(plan, signal) + problem.up * moving
+    cp.Problem(cp.Minimize(cost)).solve(solver=cp.CLARABEL, canon_backend="SCIPY")
+    return plan.value.round()
 
 
 def with_osqp(switching_cost: float, slots: int) -> Solve:

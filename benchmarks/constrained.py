@@ -5,14 +5,16 @@ the online linear programme. CVXPY is compiled once, and timed inside the same a
 theory's setting with Clarabel and with warm-started OSQP; the faster counts. Memory is how far
 the peak rises when 256 lanes run 20,000 rounds after 2,000; their decisions would take 78 MB.
 
-The other algorithms on a box run 256 lanes at the theory's setting, beside one inner step of
+The other algorithms run 256 lanes at the theory's setting, beside one inner step of
 Algorithm 1 in CVXPY with OSQP. Several of them need no such step, and only clip to the box.
+`optimistic-entropic` has the same costs on a simplex with no constraints, the one form it takes.
 """
 
 import multiprocessing
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,11 +24,12 @@ import torch
 import tuner
 from benchmarks._memory import peak_memory
 from benchmarks.harness import Figure, best_time
-from oco_core.constrained import ALGORITHMS, simulate
-from oco_core.hyper import stack
+from oco_core.constrained import ALGORITHMS, Constraints, Simplex, simulate
+from oco_core.hyper import build, stack
 from tuner.oco.constrained.task import ConstrainedTask
 
 SETTINGS, SCENARIOS = 32, 8
+QUEUES = ("clipped-queue", "predictive-queue")
 PEER_ROUNDS = 100
 # Variables, constraints, the rounds that are timed, and the speed-up wanted.
 SIZES = ((2, 3, 1_000, 100), (50, 20, 100, 20))
@@ -34,7 +37,7 @@ SIZES = ((2, 3, 1_000, 100), (50, 20, 100, 20))
 
 def run() -> Iterable[Figure]:
     for variables, budgets, rounds, target in SIZES:
-        for kind in ("clipped-queue", "predictive-queue"):
+        for kind in QUEUES:
             task = _task(kind, variables=variables, budgets=budgets)
             peers = {solver: _cvxpy_round(task, solver) for solver in ("CLARABEL", "OSQP")}
             solver = min(peers, key=peers.__getitem__)
@@ -49,19 +52,32 @@ def run() -> Iterable[Figure]:
 
 
 def _other_algorithms() -> Iterable[Figure]:
-    kinds = [
-        k
-        for k in ALGORITHMS
-        if k not in ("clipped-queue", "predictive-queue", "optimistic-entropic")
-    ]
     for variables, budgets, rounds, _ in SIZES:
         size = {"variables": variables, "budgets": budgets}
         peer = _cvxpy_round(_task("clipped-queue", rounds, **size), "OSQP")
-        for kind in kinds:
-            task = _task(kind, rounds, **size)
-            ours = best_time(partial(task.measure, [task.defaults] * SETTINGS), 1)
-            name = f"{kind}, {variables} variables and {budgets} constraints"
-            yield Figure.speed_up(name, ours / (rounds * SETTINGS * SCENARIOS), "CVXPY", peer)
+        for kind in ALGORITHMS:
+            if kind in QUEUES:
+                continue
+            if kind == "optimistic-entropic":
+                name, rollout = (
+                    f"{kind}, {variables} variables",
+                    _on_simplex(kind, rounds, variables),
+                )
+            else:
+                task = _task(kind, rounds, **size)
+                name = f"{kind}, {variables} variables and {budgets} constraints"
+                rollout = partial(task.measure, [task.defaults] * SETTINGS)
+            ours = best_time(rollout, 1) / (rounds * SETTINGS * SCENARIOS)
+            yield Figure.speed_up(name, ours, "CVXPY", peer)
+
+
+def _on_simplex(kind: str, rounds: int, variables: int) -> Callable[[], object]:
+    task, simplex = _task("optimistic", rounds, variables=variables), Simplex.of(variables)
+    setting = replace(task.known, domain=simplex, constraints=Constraints.none(simplex.middle))
+    algorithm, stretch = stack([build(ALGORITHMS[kind], setting)] * SETTINGS), task.source.tuning
+    start = simplex.middle.expand(SETTINGS, SCENARIOS, -1)
+    job = setting, algorithm, task.predictors.build({}), stretch.signal, start, stretch.outside
+    return partial(simulate, *job, keep=False)
 
 
 def _task(kind: str, rounds: int = 5_000, **keys: int) -> ConstrainedTask:

@@ -8,12 +8,17 @@ Each form is run on a small input (300 rounds, lookahead 4) and a large one (5,0
 lookahead 48; for a coupled K, 600 rounds and 12), and the figure is the large one's. The peer
 solves one window a round, or one a plan for `fhc` and `open`. For the offline optimum it solves
 1,000 rounds once, compilation included. Memory is the growth of a fresh process's peak.
+
+No installed solver takes integers with a quadratic cost. So for the offline optimum in whole units
+the peer gets the equivalent linear programme, with only the chords that our answer shows it needs;
+its time without the integers is given too. In the windows of a rollout it is spared the integers.
 """
 
 import math
 import multiprocessing
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -22,7 +27,7 @@ from scipy.signal import lfilter
 from torch import Tensor
 
 from benchmarks._memory import peak_memory
-from benchmarks._windows import window_time, with_cvxpy, with_osqp
+from benchmarks._windows import window_time, with_chords, with_cvxpy, with_osqp
 from benchmarks.harness import SHARED_DATA, Figure, best_time, duration, rounded
 from oco_core.hyper import build, hypers
 from oco_core.predictors import PREDICTORS, future
@@ -113,10 +118,22 @@ def one_form(name: str, problem: Tracking, kinds: tuple[str, ...]) -> Iterable[F
         )
         yield Figure(f"{name}: `{kind}`", theirs / ours, detail=detail)
 
-    ours = best_time(lambda: offline_optimum(problem, signal[:1000], start), 2, 0.3)
-    solve = with_cvxpy(problem, 1000, entries, once=True)
-    theirs = best_time(lambda: solve(signal[:1000].numpy(), start.numpy()), 1, 0.1)
-    yield Figure.speed_up(f"{name}: offline optimum", ours, "CVXPY", theirs)
+    yield optimum(f"{name}: offline optimum", problem, signal[:1000], start)
+
+
+def optimum(name: str, problem: Tracking, signal: Tensor, start: Tensor) -> Figure:
+    ours = best_time(lambda: offline_optimum(problem, signal, start), 5, 0.3)
+    solve = with_cvxpy(problem, *signal.shape, once=True)
+    smooth = best_time(lambda: solve(signal.numpy(), start.numpy()), 5, 0.1)
+    if not problem.whole_units:
+        return Figure.speed_up(name, ours, "CVXPY", smooth)
+    plan = offline_optimum(problem, signal, start)
+    reach = math.ceil(torch.cat([plan - signal, plan.diff(dim=0)]).abs().max())
+    whole = partial(with_chords, problem, signal[:, 0].numpy(), reach)
+    if not np.array_equal(whole(), plan[:, 0]):
+        raise RuntimeError("The peer found another plan, so its time is not for the same job.")
+    figure = Figure.speed_up(name, ours, "CVXPY", best_time(whole, 5, 0.1))
+    return replace(figure, detail=f"{figure.detail}, or {duration(smooth)} without the integers")
 
 
 def rollout_job(signal: Tensor) -> None:
