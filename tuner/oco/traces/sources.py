@@ -142,7 +142,7 @@ def _from_text(path: Path, keys: TraceKeys) -> Sheet:
     skipped = ends[layout.start - 1] if layout.start else 0
     width = max(map(len, rows[layout.start if layout.header is None else layout.header :]))
     _check_size(path, width, MAX_COLUMNS, "columns")
-    frame = _read_body(content, encoding, separator, skipped, width)
+    frame = _read_body(content, encoding, separator, lines[:skipped], width)
     sheet = _below_header(Sheet(str(path), frame, "line", separator), rows, layout, skipped)
     if any(str(cell).count("\n") > 3 for cell in frame.iloc[-1]):
         raise sheet.error("a quotation mark opens here and is never closed.", -1)
@@ -190,9 +190,10 @@ def _split(lines: Sequence[str], separator: str) -> tuple[list[Row], list[int]]:
 
 
 def _read_body(
-    content: bytes, encoding: str, separator: str, skipped: int, width: int
+    content: bytes, encoding: str, separator: str, above: Sequence[str], width: int
 ) -> pd.DataFrame:
-    """Every cell below the first `skipped` lines, as text."""
+    """Every cell below the lines `above`, as text."""
+    has_quotes = content.find(b'"', sum(map(len, above))) >= 0  # Without any, Arrow is quicker.
     names = [str(column) for column in range(width)]
     if separator != SPACES:
         try:
@@ -200,12 +201,12 @@ def _read_body(
                 pa.BufferReader(content),
                 pyarrow.csv.ReadOptions(
                     column_names=names,
-                    skip_rows=skipped,
+                    skip_rows=len(above),
                     encoding=encoding,
                     block_size=max(2**20, 2**14 * width),  # or wide rows make many tiny chunks
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=separator, ignore_empty_lines=False, newlines_in_values=True
+                    delimiter=separator, ignore_empty_lines=False, newlines_in_values=has_quotes
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.large_string()),
@@ -221,7 +222,7 @@ def _read_body(
         io.BytesIO(content),
         sep=r"\s+" if separator == SPACES else separator,
         names=names,
-        skiprows=skipped,
+        skiprows=len(above),
         encoding=encoding,
         dtype="str",
         na_filter=False,
