@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from oco_core.errors import SettingError
 from oco_core.predictors.base import Predictor
 
 Outside = Callable[[int, int, int], Tensor]
@@ -20,6 +21,11 @@ def future(signal: Tensor) -> Outside:
 
 def source_for(predictor: Predictor, signal: Tensor, supplied: Outside | None) -> Outside | None:
     """What `predictor` may be handed beside the past: nothing, the true values, or `supplied`."""
+    if predictor.outside == "supplied" and supplied is None:
+        raise SettingError(
+            f"the predictor {predictor} works on outside forecasts, but none were given. Pass "
+            "them as `outside`, or choose a predictor that learns from the signal."
+        )
     return {"none": None, "future": future(signal), "supplied": supplied}[predictor.outside]
 
 
