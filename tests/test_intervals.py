@@ -58,6 +58,15 @@ def test_equally_erratic_contenders_tie():
     assert np.mean((low <= 0) & (high >= 0)) >= 0.92
 
 
+@pytest.mark.parametrize("noise", [0, 1e-3])
+@pytest.mark.parametrize("events", [1, 2, 4, 8])
+def test_equal_contenders_that_seldom_differ_tie(events, noise):
+    rng = np.random.default_rng(8)
+    series = rng.normal(size=(600, 672)) * (rng.random((600, 672)) < events / 672)
+    low, high = ends(series + noise * rng.normal(size=series.shape))
+    assert np.mean((low <= 0) & (high >= 0)) >= 0.92
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_one_dreadful_stretch_does_not_turn_a_steady_loss_into_a_tie(sign):
     values = 0.5 + np.random.default_rng(6).normal(size=672)

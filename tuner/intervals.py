@@ -8,6 +8,7 @@ from tuner.findings import Interval
 
 MIN_DEGREES = 3
 BLOCKS = 40
+NORMAL_QUANTILE = 1.96
 
 
 def mean_interval(values: np.ndarray, *, serial: bool) -> Interval:
@@ -25,24 +26,32 @@ def mean_interval(values: np.ndarray, *, serial: bool) -> Interval:
 def _serial_margins(values: np.ndarray) -> tuple[float, float]:
     """How far the interval reaches below the mean, and above it.
 
-    The mean is the gain in some blocks of rounds less the loss in the others. Neither can be
-    negative, and a wild stretch raises its standard error along with it, so each gets Student's
-    interval on a log scale. The two are joined by the method of variance estimates recovery
-    (MOVER), which tends to the plain interval as their relative errors get small.
-
-    The long-run covariance is that of the slowest cosine components. They are nearly independent,
-    so their number gives the degrees of freedom.
+    The skewed margins never reach zero if no block shows a loss, even if just one shows a gain.
+    So towards zero they are at least Student's, unless the blocks' signed ranks rule it out.
     """
-    from scipy.fft import dct
-
     # Skew hides dependence from a correlation, but not from that of the ranks.
-    degrees = min(_degrees(values), _degrees(np.sort(values).searchsorted(values)))
+    degrees = min(_degrees(values), _degrees(_ranks(values)))
     blocks = _block_means(values)
+    below, above = _skewed_margins(blocks, degrees)
+    signed = np.sign(blocks) * _ranks(np.abs(blocks))
+    rank_sum, by_chance = signed.sum(), NORMAL_QUANTILE * np.linalg.norm(signed)
+    plain = _student(degrees) * float(np.linalg.norm(_slow(blocks, degrees)))
+    if blocks.mean() > 0:
+        return below if rank_sum > by_chance else max(below, plain), above
+    return below, above if rank_sum < -by_chance else max(above, plain)
+
+
+def _skewed_margins(blocks: np.ndarray, degrees: int) -> tuple[float, float]:
+    """The mean is the gain in some blocks less the loss in the others.
+
+    Neither can be negative, and a wild stretch raises its standard error along with it, so each
+    gets Student's interval on a log scale. The two are joined by the method of variance estimates
+    recovery (MOVER), which tends to the plain interval as their relative errors get small.
+    """
     parts = np.stack([blocks, -blocks]).clip(min=0)
-    cosines = dct(parts, norm="ortho")[:, 1 : degrees + 1]
-    means, sizes = parts.mean(1), np.linalg.norm(cosines, axis=1)
-    correlation = cosines[0] @ cosines[1] / (sizes.prod() or 1.0)
-    errors = sizes / math.sqrt(degrees * len(blocks))
+    cosines = _slow(parts, degrees)
+    means, errors = parts.mean(1), np.linalg.norm(cosines, axis=1)
+    correlation = cosines[0] @ cosines[1] / (errors.prod() or 1.0)
     reach = _student(degrees) * errors / np.where(means > 0, means, 1.0)
     less, more = -means * np.expm1(-reach), means * np.expm1(reach)
 
@@ -50,6 +59,21 @@ def _serial_margins(values: np.ndarray) -> tuple[float, float]:
         return math.sqrt(max(gain**2 + loss**2 - 2 * correlation * gain * loss, 0.0))
 
     return joined(less[0], more[1]), joined(more[0], less[1])
+
+
+def _slow(rows: np.ndarray, degrees: int) -> np.ndarray:
+    """Each row's slowest cosine components, scaled so that their norm is its mean's error.
+
+    They are nearly independent, so their number gives the degrees of freedom.
+    """
+    from scipy.fft import dct
+
+    cosines: np.ndarray = dct(rows, norm="ortho")
+    return cosines[..., 1 : degrees + 1] / math.sqrt(degrees * rows.shape[-1])
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    return np.sort(values).searchsorted(values)
 
 
 def _student(degrees: int) -> float:
