@@ -89,10 +89,45 @@ def test_dates_without_a_year_are_put_in_order(read, spelling, start, freq, roun
 def test_dates_without_a_year_need_rows_in_order_if_they_span_over_half_of_one(read):
     frame = yearless(pd.date_range("2023-12-01", periods=300), "%d-%b", header="when")
     assert_array_equal(read(frame[:150].sort_values("when")).values[:, 0], frame.v[:150])
-    stacked = pd.concat(frame.assign(site=site) for site in "ab")
-    for unsettled in (frame.sort_values("when"), stacked):
+    stacked = [pd.concat(frame.assign(site=site) for site in sites) for sites in ("ab", (1, 2))]
+    for unsettled in (frame.sort_values("when"), *stacked):
         with pytest.raises(InputError, match="lack a year"):
             read(unsettled)
+
+
+def test_a_weekday_or_a_year_beside_dates_without_one_labels_no_series(read):
+    days = pd.date_range("2022-12-25", periods=500)
+    frame = yearless(days, "%d-%b").assign(weekday=days.day_name(), year=days.year)
+    assert_array_equal(read(frame, column="v").values, frame[["v"]])
+
+
+def test_a_repeated_row_does_not_cost_dates_without_a_year_their_order(read):
+    frame = yearless(pd.date_range("2023-01-05", periods=100), "%d-%b")
+    assert_array_equal(read(pd.concat([frame, frame[9:10]])).values, frame[["v"]])
+
+
+def test_months_that_cannot_be_days_are_sorted(read):
+    frame = yearless(pd.date_range("1995-01", periods=160, freq="MS"), "%b-%y")
+    assert_array_equal(read(frame.sort_values("date")).values, frame[["v"]])
+
+
+def test_hours_such_as_1_to_2_are_not_days(read):
+    hours = [f"{hour}-{hour + 1}" for hour in range(1, 12)] * 5
+    frame = pd.DataFrame({"time": hours, "v": np.arange(55) + 0.5})
+    assert_array_equal(read(frame).values, frame[["v"]])
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("day", [*range(9), *range(10, 30), 9]),
+        ("day", [*range(100, 200), *range(100)]),
+        ("hour", [*range(100, 200), *range(100)]),
+    ],
+)
+def test_a_count_that_does_not_go_round_is_sorted(read, header, rows):
+    frame = pd.DataFrame({header: np.add(rows, 1), "v": np.add(rows, 0.5)})
+    assert_array_equal(read(frame).values[:, 0], sorted(frame.v))
 
 
 def test_a_day_without_a_year_joins_its_time_of_day(read):

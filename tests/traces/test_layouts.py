@@ -279,6 +279,7 @@ def test_a_label_typed_in_another_way_once_is_no_new_series(read):
     frame.iloc[np.flatnonzero(frame.site == "north")[:2], -1] = ["North", "north."]
     trace = read(frame)
     assert trace.columns == ("A", "a", "north")
+    assert any("'North', 'north.'" in note for note in trace.notes)
     assert_array_equal(trace.values, LOAD[:, None] + [2, 1, 0])
 
 

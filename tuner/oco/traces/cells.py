@@ -40,10 +40,10 @@ DATE = re.compile(
     r")(?:(?:[T ,_:]+| [-–@] )\d.*|Z)?",
     re.IGNORECASE,
 )
-# Such as 5-Jan. But Jan-05 may be a month, and 1/5 a ratio.
+# Such as 5-Jan. But Jan-05 may be a month, 1/5 a ratio, and 10-11 an hour.
 YEARLESS = re.compile(
     rf"(?:{WEEKDAY})?(?:{_DAY_AND_MONTH}|{_MONTH_NAME}[-/. ]*\d\d?{_TH}"
-    r"|\d\d?[-/]\d\d?|\d\d?\.\d\d?\.)(?:,? +\d\d?(?::\d\d)+(?:\.\d+)?(?: ?[AP]M)?)?",
+    r"|\d\d-\d\d|\d\d?/\d\d?|\d\d?\.\d\d?\.)(?:,? +\d\d?(?::\d\d)+(?:\.\d+)?(?: ?[AP]M)?)?",
     re.IGNORECASE,
 )
 MARKER = re.compile(

@@ -57,8 +57,10 @@ def split_series(sheet: Sheet, ticks: Ticks | None, spare: list[str], keys: Trac
     group, labels = _find_series(sheet, ticks, spare, keys)
     if labels is None:
         return Split([], [""], slice(None), np.zeros(len(sheet.frame), np.int64))
-    labels = _without_slips(labels)
+    written, labels = labels.categories, _without_slips(labels)
     options = labels.categories.tolist()
+    if slips := written.difference(options).tolist():
+        sheet.notes.append(f"Took {listed(slips)} for the usual spelling of a label.")
     sheet.notes.append(f"{listed(group)} tells the series apart: {listed(options)}.")
     named = (choose(sheet.origin, name, options, "series") for name in as_list(keys.series))
     wanted = list(dict.fromkeys(named)) or options

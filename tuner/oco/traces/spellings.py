@@ -15,7 +15,7 @@ from tuner.oco.traces.cells import (
     WEEK_OF_YEAR,
     WEEKDAY,
     YEARLESS,
-    is_word,
+    bare,
     tidy,
     words,
 )
@@ -170,7 +170,10 @@ def _written_stamps(sheet: Sheet, name: str, keys: TraceKeys) -> Stamps:
 def _are_months(spelled: pd.Index, as_months: Ticks) -> bool:
     """Whether dates such as Jan-05 are months in order, and not just the days of one month."""
     as_days = _days(spelled[as_months != NO_TIME] + " 2000", "month-first")
-    return is_ordered(as_months) and bool((as_days == NO_TIME).any() or _span(as_days) > 30 * DAY)
+    no_days = as_days == NO_TIME
+    if no_days.sum() > 0.1 * len(spelled):  # such as Jan-95
+        return True
+    return is_ordered(as_months) and bool(no_days.any() or _span(as_days) > 30 * DAY)
 
 
 def _year_after_year(days: Ticks) -> Ticks:
@@ -190,16 +193,22 @@ def _year_after_year(days: Ticks) -> Ticks:
 
 def _doubt_about_years(sheet: Sheet, name: str, days: Ticks) -> str | None:
     """Only the order of the rows can tell the years, and a second series would pass for one."""
-    labels = (other for other in sheet.names if other != name and sheet.mostly(other, is_word))
-    is_labelled = any(len(set(sheet.sample(other))) > 1 for other in labels)
     span = np.diff(distinct(days)).sum()
-    if span < _YEAR / 2 or (is_ordered(days) and not (span > 365 * DAY and is_labelled)):
+    others = (other for other in sheet.names if other != name and bare(other) != "year")
+    is_stacked = span > 365 * DAY and any(_is_in_blocks(sheet.frame[other]) for other in others)
+    if span < _YEAR / 2 or (is_ordered(days) and not is_stacked):
         return None
     return (
         f"dates in {name!r}, such as {sheet.sample(name)[0]!r}, lack a year, and the order of the "
         'rows does not settle it. Write them as 2024-01-31, or set `time` to "none" if the rows '
         "are oldest first."
     )
+
+
+def _is_in_blocks(column: pd.Series) -> bool:
+    """Whether a column could label series that stand one below another."""
+    codes, labels = pd.factorize(column.dropna())
+    return 1 < len(labels) <= len(column) / 3 and bool((np.diff(codes) >= 0).all())
 
 
 def _span(ticks: Ticks) -> float:

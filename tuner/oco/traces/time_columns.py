@@ -34,6 +34,7 @@ _COUNTER_NAME = re.compile(
 )
 _PART_OF_DAY = {"hour", "hr", "he", "stunde", "heure", "hora", "period", "interval"}
 _CALENDAR = ("year", "quarter", "month", "day", "hour", "minute", "second")
+_CYCLES = {"quarter": 4, "month": 12, "week": 53, "day": 31, "hour": 24, "minute": 60, "second": 60}
 _CODED = re.compile(r"(19|20)\d{6}|1\d{9}(000)?")  # 20240131, or Unix time
 _UNREAD = re.compile(r"(19|20)\d\d|^\d\d?[-.] ?[^\W\d]{3}")  # a year, or such as 5-Okt
 _STARTS = {"start", "begin", "beginning", "from", "von", "target", "valid"}
@@ -96,10 +97,15 @@ def disagreement(chosen: Stamps, other: Stamps) -> str | None:
 
 def starts_over(stamps: Stamps, ticks: Ticks, series: Ticks) -> bool:
     """Whether `ticks`, oldest first, are of a count that goes round, as the hour of a day does."""
-    if len(distinct(ticks)) * (series.max() + 1) < len(series):
+    filled = len(distinct(ticks)) * (series.max() + 1) / len(series)
+    if stamps.yearless:  # A day has many rows, or else a few rows repeat, as with any dates.
+        return bool(filled < 0.75)
+    if filled < 1:
         return True
-    goes_round = bare(stamps.name) in (*_CALENDAR[1:], "week")
-    return goes_round and bool((np.diff(ticks[series == series[0]]) < 0).sum() == 1)
+    own = ticks[series == series[0]]
+    falls = np.flatnonzero(np.diff(own) < 0)
+    is_one_turn = len(falls) == 1 and own[-1] < own[0]
+    return bool(is_one_turn and own.max() <= _CYCLES.get(bare(stamps.name), 0) * SECOND)
 
 
 def _preference(name: str) -> int:
