@@ -1,3 +1,4 @@
+from argparse import ArgumentParser
 from pathlib import Path
 
 import cvxpy as cp
@@ -7,6 +8,7 @@ import pytest
 
 import oco_core
 from tests.cli.running import daily_load, tuner, write_trace
+from tuner.cli.source import add_source, read_source
 
 
 @pytest.fixture(autouse=True)
@@ -96,3 +98,10 @@ def test_a_trace_replaces_the_generated_scenarios_of_a_constrained_study():
     pd.DataFrame({"a": daily_load(21), "b": daily_load(21, seed=1)}).to_csv("p.csv", index=False)
     assert tuner("simulate", "s.toml", "--trace", "p.csv", "--decisions", "x.csv").code == 0
     assert len(pd.read_csv("x.csv")) == 20
+
+
+@pytest.mark.parametrize("name", ["load.csv", "load.csv.gz", "load.csv.bz2"])
+def test_a_study_is_named_for_its_trace_however_that_is_packed(name):
+    Path(name).touch()
+    add_source(parser := ArgumentParser())
+    assert read_source(parser.parse_args([name, "--switching-cost", "1"])).name == "load"

@@ -1,5 +1,6 @@
 """What `run`, `compare` and `simulate` work on: a study file, or a trace with a few options."""
 
+import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from tuner.errors import InputError
 from tuner.oco.traces import add_trace_options, trace_options
 from tuner.studyfile.document import StudyFile
 
+_PACKED = re.compile(r"\.(gz|bz2|lz4|zst)$")
 _TOP_LEVEL = ("name", "seed", "trials", "timeout")
 _GENERATING = ("level", "amplitude", "period", "phase", "rounds")
 _COUNTS = ("scenarios", "held_out_scenarios")
@@ -45,7 +47,7 @@ def read_source(args: Namespace) -> StudyFile:
         )
     else:
         table = {"kind": "tracking", "trace": str(path)}
-        file = StudyFile({"name": Path(path.name.removesuffix(".gz")).stem, "problem": table})
+        file = StudyFile({"name": Path(_PACKED.sub("", path.name)).stem, "problem": table})
     changes = {f"problem.{key}": value for key, value in problem.items()}
     top = {key: vars(args).get(key) for key in _TOP_LEVEL}
     changes |= {key: value for key, value in top.items() if value is not None}

@@ -45,8 +45,6 @@ def load_sheet(source: object, keys: TraceKeys) -> Sheet:
         if path.suffix.lower() in (".parquet", ".pq"):
             return _from_parquet(path)
         return _from_text(path, keys)
-    except UnicodeError as error:
-        raise InputError(f"{path}: this is not {keys.encoding} text. Check `encoding`.") from error
     except (OSError, csv.Error, pa.ArrowException, pd.errors.ParserError) as error:
         raise InputError(f"{path}: cannot be read as a table: {str(error).strip()}") from error
 
@@ -127,13 +125,8 @@ def _cell_text(cell: object) -> str:
 
 
 def _from_text(path: Path, keys: TraceKeys) -> Sheet:
-    content = _unpacked(path)
-    encoding = keys.encoding or _encoding(path, content)
-    try:
-        lines = list(islice(io.TextIOWrapper(io.BytesIO(content), encoding), _HEAD_ROWS)) or [""]
-    except LookupError as error:
-        raise InputError(f'`encoding` is {keys.encoding!r}; use one such as "cp1252".') from error
-    lines[0] = lines[0].removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
+    content = _decoded(path, keys.encoding).encode()  # Both parsers read UTF-8 as it lies.
+    lines = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig"), _HEAD_ROWS)) or [""]
     separator = keys.separator or find_separator(lines)
     rows, ends = _split(lines, separator)
     if _has_row_names(lines, rows):
@@ -142,7 +135,7 @@ def _from_text(path: Path, keys: TraceKeys) -> Sheet:
     skipped = ends[layout.start - 1] if layout.start else 0
     width = max(map(len, rows[layout.start if layout.header is None else layout.header :]))
     _check_size(path, width, MAX_COLUMNS, "columns")
-    frame = _read_body(content, encoding, separator, lines[:skipped], width)
+    frame = _read_body(content, separator, lines[:skipped], width)
     sheet = _below_header(Sheet(str(path), frame, "line", separator), rows, layout, skipped)
     if any(str(cell).count("\n") > 3 for cell in frame.iloc[-1]):
         raise sheet.error("a quotation mark opens here and is never closed.", -1)
@@ -160,7 +153,15 @@ def _unpacked(path: Path) -> bytes:
     return b"".join(parts)
 
 
-def _encoding(path: Path, content: bytes) -> str:
+def _decoded(path: Path, encoding: str | None) -> str:
+    content = _unpacked(path)
+    if encoding:
+        try:
+            return content.decode(encoding)
+        except LookupError as error:
+            raise InputError(f'`encoding` is {encoding!r}; use one such as "cp1252".') from error
+        except UnicodeError as error:
+            raise InputError(f"{path}: this is not {encoding} text. Check `encoding`.") from error
     # These settings make it go by what decodes. Judged as prose, a table of figures in valid
     # UTF-8 can lose to another encoding.
     match = charset_normalizer.from_bytes(
@@ -171,7 +172,7 @@ def _encoding(path: Path, content: bytes) -> str:
             f"{path}: this is not text in UTF-8, UTF-16 or Windows-1252. Unpack it if it is an "
             'archive, or set `encoding`, such as "shift_jis".'
         )
-    return match.encoding
+    return str(match)
 
 
 def _has_row_names(lines: Sequence[str], rows: Sequence[Row]) -> bool:
@@ -189,9 +190,7 @@ def _split(lines: Sequence[str], separator: str) -> tuple[list[Row], list[int]]:
     return [row for row, _ in numbered], [end for _, end in numbered]
 
 
-def _read_body(
-    content: bytes, encoding: str, separator: str, above: Sequence[str], width: int
-) -> pd.DataFrame:
+def _read_body(content: bytes, separator: str, above: Sequence[str], width: int) -> pd.DataFrame:
     """Every cell below the lines `above`, as text."""
     has_quotes = content.find(b'"', sum(map(len, above))) >= 0  # Without any, Arrow is quicker.
     names = [str(column) for column in range(width)]
@@ -202,7 +201,6 @@ def _read_body(
                 pyarrow.csv.ReadOptions(
                     column_names=names,
                     skip_rows=len(above),
-                    encoding=encoding,
                     block_size=max(2**20, 2**14 * width),  # or wide rows make many tiny chunks
                 ),
                 pyarrow.csv.ParseOptions(
@@ -223,7 +221,6 @@ def _read_body(
         sep=r"\s+" if separator == SPACES else separator,
         names=names,
         skiprows=len(above),
-        encoding=encoding,
         dtype="str",
         na_filter=False,
         skip_blank_lines=False,
