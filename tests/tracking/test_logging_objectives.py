@@ -130,7 +130,7 @@ def test_a_trial_that_loses_its_server_is_run_again(mlflow, mlflow_store, tmp_pa
         if len(calls) == 1:
             raise ValueError("a fault of its own, which is not tried again")
         server.close()
-        return plainly(params)
+        return plainly({name: params.pop(name) for name in list(params)})
 
     with ExitStack() as server:
         server.enter_context(serving(database_uri(mlflow_store / "mlflow.db"), mlflow_store, port))

@@ -43,12 +43,19 @@ def is_batched(objective: Any) -> bool:
 def perform(objective: Any, job: Job) -> list[Outcome]:
     """The outcome of each trial in a job. What the objective raises is an outcome too."""
     with logging_to(job.run) as visit:
-        outcomes = _attempt(objective, job)
+        outcomes = _attempt(objective, _copied(job) if job.run and job.run.remote else job)
     if visit and any(outcome.state == "failed" for outcome in outcomes) and visit.was_cut_off():
         # The setting is not to blame for a tracking server's death. This time it logs elsewhere.
         with logging_to(job.run):
             return _attempt(objective, job)
     return outcomes
+
+
+def _copied(job: Job) -> Job:
+    """An objective may edit its argument, which a second attempt needs as it was."""
+    from tuner.space.labels import detached
+
+    return replace(job, arguments=detached(job.arguments))
 
 
 def _attempt(objective: Any, job: Job) -> list[Outcome]:
