@@ -168,3 +168,17 @@ def test_contenders_share_one_experiment_and_carry_the_page(mlflow_store):
     assert f"/experiments/{experiment}/" in comparison.link
     for run in parents:
         assert "comparison.html" in [file.path for file in client.list_artifacts(run.info.run_id)]
+
+
+def test_growth_curves_mark_each_horizon_and_dash_a_default_in_its_contenders_colour():
+    study = {
+        "trials": 4,
+        "problem": {"kind": "adversarial", "switching_cost": 1.0},
+        "algorithm": {"kind": ["mpc", "afhc"]},
+        "sweep": {"problem.rounds": [32, 64, 128]},
+    }
+    (axes,) = compare(study, None, progress=False).figures()["regret.problem.rounds"].axes
+    looks = [(line.get_color(), line.get_linestyle()) for line in axes.lines]
+    mpc, afhc = dict.fromkeys(colour for colour, _ in looks)
+    assert looks == [(mpc, "-"), (mpc, "--"), (afhc, "-"), (afhc, "--")]
+    assert list(axes.get_xticks()) == [32, 64, 128]

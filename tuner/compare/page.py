@@ -72,7 +72,7 @@ def pictures(comparison: Comparison) -> list[Picture]:
     return [
         *filter(None, (_exponents(comparison, metric) for metric in GROWING)),
         *(
-            charts.draw(chart, colours, log_y=chart.key.startswith(GROWING))
+            charts.draw(chart, colours, chart.key.startswith(GROWING), f", {board.default_label}")
             for chart in islice(found, MAX_SWEEP_CHARTS)
         ),
     ]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import FixedLocator
 
 from tuner.findings import Chart, number
 from tuner.report.canvas import (
@@ -56,13 +57,24 @@ class Colours(dict[str, str]):
         return chosen
 
 
-def draw(chart: Chart, colours: Colours, log_y: bool = False) -> Picture:
-    """The picture of a chart. `log_y` asks for a logarithmic axis if every value is positive."""
+def draw(chart: Chart, colours: Colours, log_y: bool = False, twin: str = "") -> Picture:
+    """The picture of a chart.
+
+    `log_y` asks for a logarithmic axis if every value is positive. A line whose label ends in
+    `twin` is dashed, in the colour of the line without that ending.
+    """
     values = [np.array(series.y, dtype=float).clip(-LARGEST, LARGEST) for series in chart.series]
-    chosen = colours.among([series.label for series in chart.series])
-    if chart.kind == "lines":
-        return _lines(chart, values, chosen, log_y)
-    return (_bars if chart.kind == "bars" else _spread)(chart, values, chosen)
+    labels = [series.label for series in chart.series]
+    if chart.kind != "lines":
+        return (_bars if chart.kind == "bars" else _spread)(chart, values, colours.among(labels))
+    owners = [label.removesuffix(twin) for label in labels]
+    distinct = list(dict.fromkeys(owners))
+    chosen = dict(zip(distinct, colours.among(distinct), strict=True))
+    looks = [
+        {"color": chosen[owner], "linestyle": "-" if owner == label else "--"}
+        for owner, label in zip(owners, labels, strict=True)
+    ]
+    return _lines(chart, values, looks, log_y)
 
 
 def shared_scale(series: Sequence[np.ndarray], log: bool = False) -> tuple[Scale, list[bool]]:
@@ -82,7 +94,9 @@ def shared_scale(series: Sequence[np.ndarray], log: bool = False) -> tuple[Scale
     return Scale.around(everything, log=apart and bool((everything > 0).all())), shown.tolist()
 
 
-def _lines(chart: Chart, values: list[np.ndarray], colours: list[str], log_y: bool) -> Picture:
+def _lines(
+    chart: Chart, values: list[np.ndarray], looks: list[dict[str, Any]], log_y: bool
+) -> Picture:
     places = [_places(series.x) for series in chart.series]
     dated = any(x.dtype == object for x in places)
     detailed = not (chart.stepped or chart.log_x) and max(map(len, values), default=0) > 100
@@ -92,7 +106,7 @@ def _lines(chart: Chart, values: list[np.ndarray], colours: list[str], log_y: bo
         axes.plot(
             x,
             y,
-            color=colours[at],
+            **looks[at],
             marker="o" if len(y) <= MAX_MARKED_POINTS else "",
             markersize=3.5,
             zorder=3 - at / len(values),
@@ -109,8 +123,16 @@ def _lines(chart: Chart, values: list[np.ndarray], colours: list[str], log_y: bo
         every = np.concatenate([list(chart.marks.values()), *places])
         whole = all((x == x.round()).all() for x in places)
         Scale.around(every, chart.log_x).apply(axes.xaxis, 6, margin=0.02, whole=whole)
+        if chart.log_x and whole and _are_far_apart(points := np.unique(np.concatenate(places))):
+            axes.xaxis.set_major_locator(FixedLocator(points.tolist()))
     _mark(axes, chart)
     return finish(axes, chart.key, chart.title, (chart.x_label, chart.y_label), chart.caption)
+
+
+def _are_far_apart(points: np.ndarray) -> bool:
+    """Whether each has room for its own label on a logarithmic axis."""
+    steps = np.diff(np.log(points[points > 0]))
+    return bool(steps.size and steps.min() >= steps.sum() / 6)
 
 
 def _bars(chart: Chart, values: list[np.ndarray], colours: list[str]) -> Picture:
