@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from oco_core.constrained.comparator import Static, snug
+from oco_core.constrained.comparator import Static
 from oco_core.constrained.hindsight import rounds_at_once
 from oco_core.constrained.setting import Feedback, Setting
+from oco_core.constrained.zoom import snug
 
 MARGIN = 1.1  # costs this much steeper must be resisted too, so that cheating does not break even
 STRIDE = 1e4  # a step this many diameters long is held back by the charges alone

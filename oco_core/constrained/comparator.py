@@ -1,6 +1,5 @@
 """The best fixed feasible action in hindsight, and the price of each constraint."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -8,14 +7,14 @@ from torch import Tensor
 
 from oco_core import barrier
 from oco_core.constrained.constraints import Constraints
-from oco_core.constrained.domains import Ball, Box
 from oco_core.constrained.losses import LinearLoss
 from oco_core.constrained.setting import Feedback, Setting
+from oco_core.constrained.zoom import MAX_ZOOMS, snug
 from oco_core.errors import SolverError
 
 BINDING = 1e-6  # a constraint this near, relative to the domain, binds
 NUDGE = 1e-4  # how far a limit is moved to step off a kink, in the same units
-ROOMY = 100.0  # a box this many times larger than is needed would cost the answer digits
+ROOM = 10.0  # keeps the domain, and so those two distances, in proportion to the action
 ROUGH_GAP = 1e-5  # of the cost's swing over the domain, where rounding hides the usual gap
 
 
@@ -34,41 +33,37 @@ def best_static(setting: Setting, signal: Tensor) -> Static:
     Raises `barrier.Infeasible` if there is none.
     """
     rounds = Feedback(setting, setting.domain.middle, signal)
-    rows, total = rounds.constraints, _TotalCost(setting, rounds)
+    rows = rounds.constraints
     if setting.varying == "limits":
         rows = Constraints(rows.A, rows.b.amin(0), rows.Q)
-    action, multipliers, binds = _solve(setting, rows, total)
-    if (smaller := snug(setting, action)) is not None:
-        setting, total = smaller, _TotalCost(smaller, rounds)
-        action, multipliers, binds = _solve(setting, rows, total)
+    action, multipliers, binds = _solve(setting, rows, rounds)
+    for _ in range(MAX_ZOOMS):
+        # A variable with no cost rests halfway to its huge bound, so the box goes to it.
+        idle = ~Feedback(setting, action, signal).loss_gradient.sum(0).bool()
+        if (closer := snug(setting, action, ROOM, action * idle)) is None:
+            break
+        try:
+            action, multipliers, binds = _solve(closer, rows, rounds)
+        except barrier.Infeasible:
+            raise
+        except SolverError:  # around an action of zero, rounding soon hides the whole cost
+            break
+        setting = closer
     prices = multipliers.clone()
     if _overdetermined(setting, action, rows.jacobian(action)[binds]):
         # Loosening one limit may gain less than its multiplier, since the others then hold.
         nudges = (NUDGE * _spans(setting, setting.constraints)).diag()
         for row in multipliers.nonzero()[:, 0].tolist():
             looser = Constraints(rows.A, rows.b + nudges[row], rows.Q)
-            prices[row] = _solve(setting, looser, total)[1][row]
+            prices[row] = _solve(setting, looser, rounds)[1][row]
     cost = float(Feedback(setting, action, signal).loss_value.sum())
     return Static(action, cost, prices, multipliers)
 
 
-def snug(setting: Setting, actions: Tensor) -> Setting | None:
-    """The setting in a far smaller box around some actions, where a huge bound stands for none."""
-    domain, diameter = setting.domain, setting.diameter
-    half = max(ROOMY * float(actions.norm(dim=-1).max()), BINDING * diameter)
-    lower, upper, cut, _ = domain.outline()
-    box = Box(lower.clamp(min=-half), upper.clamp(max=half))
-    inside = isinstance(domain, Ball) and domain.centre.norm() + box.reach < domain.radius
-    if ROOMY * half > diameter or not (cut is None or inside):
-        return None
-    return replace(setting, domain=box)
-
-
-def _solve(
-    setting: Setting, rows: Constraints, cost: barrier.Smooth
-) -> tuple[Tensor, Tensor, Tensor]:
+def _solve(setting: Setting, rows: Constraints, rounds: Feedback) -> tuple[Tensor, Tensor, Tensor]:
     """The best action, each constraint's multiplier summed over rounds, and which rows bind."""
     middle, radius = setting.domain.middle, setting.diameter / 2
+    cost = _TotalCost(setting, rounds)
     # In y = (x - middle) / radius, no offset or unit of the user's costs the solver digits.
     programme = _within(setting, _Moved(rows, middle, radius), cost)
     try:

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from oco_core.errors import SettingError
 
-TYPED = 1e-5  # numbers typed to six digits agree to this share
-
 
 def times(matrix: Tensor, vector: Tensor) -> Tensor:
     """Multiply (..., m, p) by (..., p), as one product where all lanes share the matrix."""
@@ -99,26 +97,6 @@ class Constraints:
     @staticmethod
     def _bend(Q: Tensor, x: Tensor) -> Tensor:
         return torch.nn.functional.linear(x, Q.flatten(0, 1)).unflatten(-1, Q.shape[:2])
-
-
-def with_exact_equalities(rows: Constraints, widths: Tensor) -> Constraints:
-    """Make exact each pair of linear rows (m, p) that are opposite but for rounded digits.
-
-    As typed, such a pair leaves a sliver or nothing, where an equality was meant. The rows must
-    agree as they stand, and in units of the variables' `widths` (p,). Room between limits is kept.
-    """
-    A, b = rows.A.clone(), rows.b.clone()
-    sizes = A.abs().sum(1)
-    limits = b / sizes
-    opposite = (limits[:, None] + limits).abs() <= TYPED * limits.abs()
-    opposite &= rows.linear[:, None] & rows.linear
-    for scaled in (A, A * widths):
-        planes = scaled / scaled.abs().sum(1, keepdim=True)
-        opposite &= torch.cdist(planes, -planes, p=1) <= TYPED
-    for later, first in opposite.tril().nonzero().tolist():
-        ratio = -sizes[later] / sizes[first]
-        A[later], b[later] = ratio * A[first], b[later].maximum(ratio * b[first])
-    return Constraints(A, b, rows.Q)
 
 
 def check_semidefinite(name: str, matrices: Tensor, shape: tuple[int, ...]) -> None:

@@ -3,13 +3,12 @@
 import torch
 from torch import Tensor
 
-from oco_core.constrained.comparator import snug
 from oco_core.constrained.setting import Feedback, Setting
+from oco_core.constrained.zoom import MAX_ZOOMS, snug
 from oco_core.errors import SolverError
 
 GAP = 1e-7  # in each round, relative to the diameter times the largest gradient
 MAX_STEPS = 2_000
-MAX_ZOOMS = 3  # each shrinks the domain up to a million times
 CHUNK_ROUNDS = 2_048
 CHUNK_VALUES = 1 << 22
 

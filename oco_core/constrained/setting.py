@@ -8,8 +8,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from oco_core.constrained.constraints import Constraints, with_exact_equalities
+from oco_core.constrained.constraints import Constraints
 from oco_core.constrained.domains import Domain
+from oco_core.constrained.equalities import with_exact_equalities
 from oco_core.constrained.losses import LinearLoss, Loss
 from oco_core.constrained.prox import Region
 from oco_core.errors import SettingError
@@ -48,9 +49,7 @@ class Setting:
             )
         if self.varying not in ("nothing", "limits", "rows"):
             raise SettingError(f'varying = {self.varying!r}. Use "nothing", "limits" or "rows".')
-        lower, upper, _, _ = self.domain.outline()
-        exact = with_exact_equalities(self.constraints, upper - lower)
-        object.__setattr__(self, "constraints", exact)
+        object.__setattr__(self, "constraints", with_exact_equalities(self.constraints))
 
     @cached_property
     def size(self) -> int:

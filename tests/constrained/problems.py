@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+import tuner
 from oco_core.constrained import (
     ALGORITHMS,
     Ball,
@@ -15,6 +16,8 @@ from oco_core.constrained import (
 )
 from oco_core.hyper import build
 from oco_core.predictors import PREDICTORS
+
+COSTS = np.random.default_rng(0).normal([-0.6, -0.2], 1, (48, 2))
 
 
 def tensor(values):
@@ -59,3 +62,10 @@ def play(setting, kind, signal, hints=None, start=None, **values):
 
 def regret(setting, rollout, signal):
     return rollout.tally.cost - best_static(setting, signal).cost
+
+
+def linear(algorithm=None, predictor=None, tables=None, **keys):
+    problem = {"kind": "linear", "trace": COSTS, "lower": -1, "upper": 1, "A": [[1, 1]], "b": [0.5]}
+    problem = {key: value for key, value in (problem | keys).items() if value is not None}
+    parts = {"algorithm": algorithm or {}, "predictor": predictor or {"kind": "last-value"}}
+    return tuner.load({"problem": problem, **parts, **(tables or {})})

@@ -8,15 +8,13 @@ import scipy.stats
 
 import tuner
 from oco_core import Controller
-from oco_core.constrained import Box, Constraints, Setting
 from oco_core.errors import SettingError, SolverError
 from tests.conftest import ROOT
-from tests.constrained.problems import tensor
+from tests.constrained.problems import COSTS, linear
 from tuner.cli.main import main
 from tuner.errors import InputError
 from tuner.studyfile.document import StudyFile
 
-COSTS = np.random.default_rng(0).normal([-0.6, -0.2], 1, (48, 2))
 EXAMPLE = """
 [problem]
 kind = "linear"
@@ -34,13 +32,6 @@ penalty = 1.0
 [predictor]
 kind = "last-value"
 """
-
-
-def linear(algorithm=None, predictor=None, tables=None, **keys):
-    problem = {"kind": "linear", "trace": COSTS, "lower": -1, "upper": 1, "A": [[1, 1]], "b": [0.5]}
-    problem = {key: value for key, value in (problem | keys).items() if value is not None}
-    parts = {"algorithm": algorithm or {}, "predictor": predictor or {"kind": "last-value"}}
-    return tuner.load({"problem": problem, **parts, **(tables or {})})
 
 
 def shipped(name, **keys):
@@ -178,57 +169,6 @@ def test_cheating_by_little_beside_a_huge_bound_does_not_pay():
     costs = np.array([[-1.0, 0.0], [1.1, 0.0]])
     task = linear(trace=costs, A=[[1, 100], [1, 0]], b=[1, 2], lower=0, upper=1e7, held_out=0)
     assert task.prices[0] > 1  # what round one gains from each unit between 1 and 2
-
-
-@pytest.mark.parametrize(("lower", "upper"), [(-1e6, 1e6), (-30, 1e9)])
-def test_a_huge_bound_that_stands_for_none_changes_no_metric(lower, upper):
-    rng = np.random.default_rng(5)
-    A, b, costs = rng.normal(size=(8, 5)), rng.uniform(0.5, 1, 9), rng.normal(0.5, 1, (20, 5))
-    A, fixed = np.vstack([A, -A.sum(0)]), {"kind": "predictive-queue", "step": 0.3, "penalty": 1}
-    keys = {"trace": costs, "A": A.tolist(), "b": b.tolist(), "initial": 0}
-    wide = linear(fixed, lower=lower, upper=upper, **keys).simulate({}).metrics
-    snug = linear(fixed, lower=-30, upper=30, **keys).simulate({}).metrics
-    each_round = sum(scipy.optimize.linprog(c, A, b, bounds=(None, None)).fun for c in costs)
-    assert wide["optimal_cost"] == pytest.approx(each_round, rel=1e-6)
-    for name in ("cost", "static_cost", "violation"):
-        assert wide[name] == pytest.approx(snug[name], rel=1e-6), name
-
-
-def test_a_huge_ball_that_stands_for_none_leaves_the_optimum_right():
-    A, b = [[1, 1], [1, -3], [-1, 0]], [0.5, 1, 2]
-    ball = {"domain": "ball", "radius": 1e8, "lower": None, "upper": None}
-    metrics = linear(trace=COSTS[:8], A=A, b=b, **ball).simulate({}).metrics
-    each_round = sum(scipy.optimize.linprog(c, A, b, bounds=(None, None)).fun for c in COSTS[:8])
-    assert metrics["optimal_cost"] == pytest.approx(each_round, rel=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("entry", "limit"), [(-0.333333, -0.5), (-0.333333333, -0.5), (-1 / 3, -0.500000001)]
-)
-def test_an_equality_whose_second_row_was_rounded_is_that_equality(entry, limit):
-    def metrics(entry, limit):
-        keys = {"trace": COSTS[:10], "A": [[1, 3], [entry, -1]], "b": [1.5, limit]}
-        return linear({"kind": "ogd"}, **keys).simulate({}).metrics
-
-    typed = metrics(entry, limit)
-    best = scipy.optimize.linprog(COSTS[:10].sum(0), A_eq=[[1, 3]], b_eq=[1.5], bounds=(-1, 1))
-    assert typed["static_cost"] == pytest.approx(best.fun, rel=1e-6)
-    assert typed["cost"] == pytest.approx(metrics(-1 / 3, -0.5)["cost"], rel=1e-9)
-
-
-@pytest.mark.parametrize(
-    ("A", "b", "upper"),
-    [
-        ([[1, 0], [-1, 0]], [1e6 + 5, -1e6], [2e6, 1]),  # a narrow band
-        ([[1, 1e-7], [-1, 0]], [0.5, -0.5], [1, 1e7]),  # a small entry for a large variable
-        ([[1, 1], [-1, 5]], [0.5, -0.5], [1e9, 1]),  # a huge bound that stands for none
-    ],
-)
-def test_rows_that_only_resemble_an_equality_are_left_as_typed(A, b, upper):
-    rows = Constraints(tensor(A), tensor(b))
-    domain = Box(-tensor([1, 1]), tensor(upper))
-    kept = Setting(domain=domain, constraints=rows, horizon=1, gradient_bound=1.0).constraints
-    assert (kept.A.tolist(), kept.b.tolist()) == (A, b)
 
 
 def test_an_uncertified_optimum_is_left_out_of_a_simulation(monkeypatch):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from oco_core.constrained import ALGORITHMS, Algorithm, Feedback, LinearLoss, Setting
+from oco_core.constrained import ALGORITHMS, Algorithm, Box, Feedback, LinearLoss, Setting
 from oco_core.errors import SettingError
 from oco_core.predictors import PREDICTORS, History, Predictor
 from tuner.oco.constrained.data import Data, Generated, Recorded, Stretch
@@ -62,7 +62,8 @@ def starting_point(problem: ConstrainedProblem, setting: Setting) -> Tensor:
         return domain.middle
     start = vector("initial", problem.initial, setting.size, domain.middle)
     nearest = domain.project(start)
-    if (nearest - start).norm() > 1e-9 * domain.reach:
+    size = float(start.norm()) if isinstance(domain, Box) else domain.reach  # a box may be huge
+    if (nearest - start).norm() > 1e-9 * size:
         raise SettingError(
             f"initial = {problem.initial} lies outside the domain. "
             f"The nearest point inside is {nearest.tolist()}."
