@@ -9,15 +9,13 @@ from scipy import stats
 
 from benchmarks.harness import Figure
 from benchmarks.trials.curves import CHECKPOINTS, TRIALS, our_curve, peer_curve
-from benchmarks.trials.oco import OcoTask, oco_tasks
+from benchmarks.trials.oco import oco_tasks
 from benchmarks.trials.peers import PEERS
 from benchmarks.trials.tasks import Task, general_tasks
 from tuner.running.plan import Looks
 from tuner.space.parameters import Array
 
 SEEDS = 10
-BOTORCH_SEEDS = 3
-BOTORCH_OCO_SEEDS = 1
 LOOKS = Looks(16, 0.25)
 NEVER = 2 * TRIALS
 RESAMPLES = 1000
@@ -29,14 +27,8 @@ def ours(task: Task, looks: Looks | None = None) -> Array:
 
 def peers(task: Task, from_defaults: bool = False) -> dict[str, Array]:
     """Each peer's (seeds, TRIALS) curves."""
-    few = BOTORCH_OCO_SEEDS if isinstance(task, OcoTask) else BOTORCH_SEEDS
     return {
-        peer: np.array(
-            [
-                peer_curve(task, peer, seed, from_defaults)
-                for seed in range(few if peer == "BoTorch" else SEEDS)
-            ]
-        )
+        peer: np.array([peer_curve(task, peer, seed, from_defaults) for seed in range(SEEDS)])
         for peer in PEERS
     }
 
@@ -89,14 +81,6 @@ def oco_figures() -> Iterator[Figure]:
             never = (counts[members, 0] == NEVER).sum()
             detail = f"{interval(mean)}; the mark is never reached on {never}"
             yield Figure(name, mean[0], "trials", 30 if group == "all" else None, True, detail)
-    for mode, (looks, from_defaults) in modes.items():
-        rivals = [peers(task, from_defaults) for task in tasks]
-        seeded = [{p: c for p, c in by_name.items() if len(c) == SEEDS} for by_name in rivals]
-        mean = stats.gmean(
-            [needed(ours(t, looks), r)[0] for t, r in zip(tasks, seeded, strict=True)]
-        )
-        name = f"OCO, {mode}: all tasks, against only the peers with ten seeds"
-        yield Figure(name, mean[0], "trials", detail=interval(mean))
     for task, (alone, leader), (started, rival), (looked, _), (both, _) in zip(
         tasks, *found.values(), strict=True
     ):

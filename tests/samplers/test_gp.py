@@ -131,6 +131,23 @@ def test_each_option_gets_an_early_look_at_its_defaults_and_the_best_branch_wins
     assert best(trials).params == {"predictor": "window", "width": 12}
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_branch_whose_defaults_are_the_worst_is_tuned_once_the_leader_stalls(seed):
+    space = {"kind": Choice(["easy", "flat", "shy"])}
+    space |= {name: Real(0, 1, default=0.9, when={"kind": "easy"}) for name in "ab"}
+    space |= {name: Real(0, 1, default=0.9, when={"kind": "shy"}) for name in "xy"}
+
+    def loss(p):
+        kind = p.pop("kind")
+        if kind == "easy":
+            return 0.1 + bowl({name: value - 0.5 for name, value in p.items()})
+        return 0.5 if kind == "flat" else 8 * bowl(p)
+
+    found = best(search(space, lambda p: loss(dict(p)), 45, seed=seed))
+    assert found.params["kind"] == "shy"
+    assert found.value < 0.01
+
+
 def test_a_choice_among_hundreds_of_names_still_tunes_the_rest():
     space = {"name": Choice([f"n{i}" for i in range(300)]), "x": UNIT}
     assert best(search(space, lambda p: (p["x"] - 0.3) ** 2, 25)).value < 1e-3

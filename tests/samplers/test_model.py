@@ -14,7 +14,8 @@ from scipy.optimize import approx_fprime
 from tests.samplers.searching import bowl, search
 from tuner.samplers.gp import acquisition
 from tuner.samplers.gp.features import Features
-from tuner.samplers.gp.likelihood import Evidence, Hypers, prior_for, trend_basis
+from tuner.samplers.gp.kernel import NOISE, ROUGH, Hypers, trend_basis
+from tuner.samplers.gp.likelihood import Evidence, prior_for
 from tuner.samplers.gp.surrogate import Surrogate, log_ei
 from tuner.samplers.gp.warp import Gaps, Warp
 from tuner.space import Choice, Int, Real, Space
@@ -30,36 +31,46 @@ SPACE = Space(
     }
 )
 FEATURES = Features(SPACE)
-PRIOR = prior_for(FEATURES, noisy=True, bend=True)
+PRIOR = prior_for(FEATURES, noisy=False, bend=True)
 
 
 def case(seed, count=25):
     rng = np.random.default_rng(seed)
     points = FEATURES(SPACE.draw(rng.random((count, 4))))
     gaps = rng.exponential(size=count)
-    return points, gaps - gaps.min(), PRIOR.mean + rng.normal(0, 0.5, len(PRIOR.mean))
+    vector = PRIOR.mean + rng.normal(0, 0.5, len(PRIOR.mean))
+    vector[[ROUGH, NOISE]] = rng.normal(-1.5, 0.5, 2)
+    return points, gaps - gaps.min(), vector
 
 
-def lifted(points):
-    return torch.from_numpy(np.hstack([points, trend_basis(points, FEATURES)]))
+def lifted(hypers, points):
+    skewed = points.copy()
+    for column, skew in enumerate(hypers.skews):
+        skewed[:, column] = np.exp(skew * points[:, column]) / skew
+    return torch.from_numpy(np.hstack([skewed, trend_basis(points, FEATURES)]))
 
 
 def single_task_gp(hypers, points, values):
-    width, inputs = points.shape[1], lifted(points)
+    width, inputs = points.shape[1], lifted(hypers, points)
     kernels = gpytorch.kernels
-    matern = kernels.ScaleKernel(kernels.MaternKernel(ard_num_dims=width, active_dims=range(width)))
+    matern, rough = (
+        kernels.ScaleKernel(kernels.MaternKernel(nu, ard_num_dims=width, active_dims=range(width)))
+        for nu in (2.5, 0.5)
+    )
     trend = kernels.LinearKernel(active_dims=range(width, inputs.shape[1]))
     targets = torch.from_numpy(values)[:, None]
     model = SingleTaskGP(
         inputs,
         targets,
         torch.full_like(targets, hypers.noise),
-        covar_module=matern + trend,
+        covar_module=matern + rough + trend,
         mean_module=gpytorch.means.ZeroMean(),
         outcome_transform=None,
     )
     matern.base_kernel.lengthscale = torch.from_numpy(hypers.lengthscales)
-    matern.outputscale, trend.variance = torch.tensor(hypers.signal), torch.tensor(hypers.trend)
+    rough.base_kernel.lengthscale = torch.from_numpy(hypers.lengthscales / np.sqrt(5))
+    rough.outputscale = torch.tensor(hypers.rough, dtype=torch.float64)
+    matern.outputscale, trend.variance = torch.from_numpy(np.array([hypers.signal, hypers.trend]))
     return model
 
 
@@ -73,8 +84,8 @@ def test_posterior_and_log_ei_equal_single_task_gp(seed):
     hypers, fresh = Hypers.of(vector, FEATURES), case(seed + 10, 7)[0]
     theirs, ours = single_task_gp(hypers, points, values), lean(hypers, points, values)
     with torch.no_grad():
-        expected = theirs.posterior(lifted(fresh)).distribution
-        worth = LogExpectedImprovement(theirs, -2.0, maximize=False)(lifted(fresh)[:, None])
+        expected = theirs.posterior(lifted(hypers, fresh)).distribution
+        worth = LogExpectedImprovement(theirs, -2.0, maximize=False)(lifted(hypers, fresh)[:, None])
     mean, root = ours.joint(fresh)
     np.testing.assert_allclose(mean, expected.mean, atol=1e-7)
     np.testing.assert_allclose(root @ root.T, expected.covariance_matrix.detach(), atol=1e-7)
@@ -108,8 +119,9 @@ def test_botorch_can_still_differentiate_after_a_search():
     get_constants.cache_clear()
     search({"x": Real(0, 1)}, bowl, 5)
     points, values, vector = case(0)
-    model = single_task_gp(Hypers.of(vector, FEATURES), points, values)
-    fresh = lifted(case(1, 1)[0])[:, None].requires_grad_()
+    hypers = Hypers.of(vector, FEATURES)
+    model = single_task_gp(hypers, points, values)
+    fresh = lifted(hypers, case(1, 1)[0])[:, None].requires_grad_()
     LogExpectedImprovement(model, 0.0)(fresh).backward()
     assert fresh.grad.any()
 
@@ -137,7 +149,9 @@ def test_hypervolume_gain_equals_botorchs(objectives):
     models = ModelListGP(*(single_task_gp(hypers, points, -column) for column in values.T))
     boxes = NondominatedPartitioning(torch.from_numpy(-reference), torch.from_numpy(-values))
     theirs = ExpectedHypervolumeImprovement(models, (-reference).tolist(), boxes)
-    np.testing.assert_allclose(np.exp(ours), theirs(lifted(fresh)[:, None]).detach(), rtol=1e-5)
+    np.testing.assert_allclose(
+        np.exp(ours), theirs(lifted(hypers, fresh)[:, None]).detach(), rtol=1e-5
+    )
 
 
 def test_noisy_gain_averages_to_the_monte_carlo_improvement():

@@ -37,7 +37,8 @@ def test_the_estimate_is_near_the_truth_where_the_lowest_draw_is_far_below(
     truth, estimate, stderr, luckiest = np.array(rows).T
     assert truth.mean() < 0.05
     assert abs((estimate - truth).mean()) < 0.07  # Twice the error of a mean of eight.
-    assert (abs(estimate - truth) < 3 * stderr).all()
+    # Eight standard normals have a root mean square above 1.8 once in a thousand times.
+    assert np.sqrt(np.mean(((estimate - truth) / stderr) ** 2)) < 1.8
     assert luckiest.mean() < -0.4
 
 

@@ -13,13 +13,11 @@ from tuner.samplers import Goal, Proposal, Sampler
 from tuner.space import Space
 from tuner.trial import Trial
 
-PROMOTED = 3
-
 
 class Looks(NamedTuple):
     """Open a study with `count` cheap looks, each a `share` of a full evaluation.
 
-    The starting settings and the best few looks are then run in full, as is every later trial.
+    The starting settings and the best look are then run in full, as is every later trial.
     A look counts as `share` of a trial in the budget.
     """
 
@@ -65,9 +63,9 @@ class Plan:
         return batch[number - begin :][:count]
 
     def _queued(self, trials: Sequence[Trial], looks: int) -> list[Proposal]:
-        """The starting settings and best looks that no trial from number `looks` on has had."""
+        """The starting settings and the best look, that no trial from number `looks` on has had."""
         seen = sorted((t for t in trials[:looks] if t.state == "complete"), key=self.goal.rank)
-        promoted = [Proposal(trial.params, "promoted") for trial in seen[:PROMOTED]]
+        promoted = [Proposal(trial.params, "promoted") for trial in seen[:1]]
         queue: list[Proposal] = []
         for proposal in (*self.starts, *promoted):
             others: Iterable[Proposal | Trial] = chain(queue, islice(trials, looks, None))

@@ -10,6 +10,7 @@ from tuner.samplers.gp.features import features_of
 from tuner.samplers.gp.history import FULL, History
 from tuner.samplers.gp.models import MAX_POINTS, Fits, Outcome, located, thinned
 from tuner.samplers.gp.search import Search
+from tuner.samplers.gp.steps import Step
 from tuner.samplers.gp.surrogate import Score, chance_below
 from tuner.space import Space
 from tuner.space.parameters import Array
@@ -59,7 +60,7 @@ class Beliefs:
         """The (m, k) warped objectives expected at points."""
         return np.stack([outcome.mean(points) for outcome in self.objectives], axis=1)
 
-    def worth(self, kind: str, rng: np.random.Generator) -> Score:
+    def worth(self, kind: str, step: Step, rng: np.random.Generator) -> Score:
         """The acquisition function."""
         features, history = self.features, self.history
         pending = features(history.pending[-MAX_POINTS:])
@@ -77,10 +78,12 @@ class Beliefs:
             terms.append(acquisition.distance_from(pending, _APART))
         if history.feasible.any():  # Until then, the only gain is to keep the limits.
             others = np.vstack([pending[~hopeful], failed])
-            terms.append(self._gain(kind, pending[hopeful], others, rng))
+            terms.append(self._gain(kind, step, pending[hopeful], others, rng))
         return lambda points: np.sum([term(points) for term in terms], axis=0)
 
-    def _gain(self, kind: str, hopeful: Array, others: Array, rng: np.random.Generator) -> Score:
+    def _gain(
+        self, kind: str, step: Step, hopeful: Array, others: Array, rng: np.random.Generator
+    ) -> Score:
         """The gain over the feasible trials and the `hopeful` pending ones."""
         feasible, first = self.history.feasible, self.objectives[0]
         reached = self.expected[feasible]
@@ -94,24 +97,30 @@ class Beliefs:
             rivals = np.vstack([self.points[feasible], hopeful])
             others = np.vstack([self.points[~feasible], others])
             return acquisition.noisy_gain(first, rivals, others, kind, rng)
-        return acquisition.expected_gain(first, reached.min(), believed, kind)
+        best = reached.min() if step.branch is None else self.expected[step.branch].min()
+        return acquisition.expected_gain(first, best - step.margin, believed, kind)
 
-    def candidates(
-        self, kind: str, radius: float | None, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """(m, d) codes and their (m,) worth, best first; within `radius` of the best if given."""
+    def candidates(self, kind: str, step: Step, rng: np.random.Generator) -> tuple[Array, Array]:
+        """(m, d) codes that the step allows, and their (m,) worth, best first."""
         leaders = self.leaders
         if len(self.objectives) > 1:
             leaders = _leaders(self.history, rng)
+        if step.branch is not None:
+            leaders = leaders[np.isin(leaders, step.branch)]
         search = Search(self.space, self.features, self.history.codes[leaders], rng)
-        reach = None
-        if radius is not None:
-            ranges = self.features.ranges
-            reach = np.ones(len(self.space.names))
+        return search.run(self.worth(kind, step, rng), self._reach(step))
+
+    def _reach(self, step: Step) -> Array:
+        """(d,) how far each parameter may move: further where the loss changes slowly."""
+        reach, ranges = np.ones(len(self.space.names)), self.features.ranges
+        if step.radius is None or not ranges:
+            return reach
+        if step.branch is None:
             lengths = self.objectives[0].hypers.lengthscales[: len(ranges)]
-            if ranges:
-                reach[ranges] = radius * lengths / np.exp(np.log(lengths).mean())
-        return search.run(self.worth(kind, rng), reach)
+            reach[ranges] = step.radius * lengths / np.exp(np.log(lengths).mean())
+        else:  # The lengthscales say little about a branch that has hardly been tried.
+            reach[ranges], reach[self.features.choices] = step.radius, 0
+        return reach
 
 
 def _leaders(history: History, rng: np.random.Generator | None = None) -> np.ndarray:

@@ -14,14 +14,13 @@ from tuner.samplers.goal import Goal
 from tuner.samplers.gp.beliefs import Beliefs
 from tuner.samplers.gp.history import FULL, History
 from tuner.samplers.gp.models import Fits
-from tuner.samplers.gp.opening import GLOBAL, GLOBAL_EVERY, LOCAL
+from tuner.samplers.gp.opening import GLOBAL
+from tuner.samplers.gp.steps import Step, next_step
 from tuner.samplers.gp.surrogate import one_thread
 from tuner.samplers.table import Table
 from tuner.space import Space
 from tuner.trial import Trial
 
-_RADIUS = 0.1
-_MAX_HALVINGS = 5
 _SUSPECT = 0.01
 """The share of the variance, left unexplained by the model, that calls for a noise probe."""
 _CONVINCED = 0.15
@@ -51,13 +50,13 @@ def propose(
             return probe
         if repeat := _repeat(beliefs, len(trials)):
             return repeat
-    radius = _radius(beliefs, history, len(trials))
-    ranked = map(space.decode, beliefs.candidates(kind, radius, rng)[0])
+    step = next_step(beliefs.features, history, beliefs.history, len(trials), noisy)
+    ranked = map(space.decode, beliefs.candidates(kind, step, rng)[0])
     params = next(ranked) if noisy else tried.fresh(ranked, rng)
     if params is None:
         return None
     carry = {"fits": beliefs.fits.fresh} if beliefs.fits.fresh else None
-    return Proposal(params, GLOBAL if radius is None else LOCAL, carry)
+    return Proposal(params, step.origin, carry)
 
 
 @one_thread()
@@ -76,7 +75,7 @@ def expects_nothing(
 ) -> bool:
     """Whether the largest expected improvement anywhere is below `negligible`, a loss."""
     beliefs = Beliefs(space, history, Fits(trials, history), noisy)
-    gain = np.exp(beliefs.candidates("ei", None, generator(0, len(trials)))[1][0])
+    gain = np.exp(beliefs.candidates("ei", Step(GLOBAL), generator(0, len(trials)))[1][0])
     if history.objectives > 1:  # The gain is a volume, in units of the objectives' spreads.
         return bool(gain < 1e-4)
     outcome, best = beliefs.objectives[0], beliefs.expected[beliefs.leaders[0], 0]
@@ -96,7 +95,8 @@ def _probe(beliefs: Beliefs) -> Proposal | None:
     usual, span = early[len(early) // 2], early[-1]
     good = own[: min(len(own) * 3 // 4, 32)]
     steep = pdist(losses[good, None], "cityblock") / (0.002 + _STEEP * pdist(beliefs.points[good]))
-    if not usual or (outcome.hypers.noise < _SUSPECT and steep.max() < span):
+    unexplained = outcome.hypers.noise + outcome.hypers.rough
+    if not usual or (unexplained < _SUSPECT and steep.max() < span):
         return None
     return noise.probe(beliefs.space, (history.trials[row] for row in own), float(_JUMP * usual))
 
@@ -114,17 +114,3 @@ def _repeat(beliefs: Beliefs, number: int) -> Proposal | None:
         return None
     as_noisy = Beliefs(space, history, Fits((), history), noisy=True).objectives[0]
     return Proposal(dict(best.params), noise.PROBE) if as_noisy.hypers.noise > _CONVINCED else None
-
-
-def _radius(beliefs: Beliefs, history: History, number: int) -> float | None:
-    """How near the best this trial stays, or None if it may go anywhere.
-
-    The radius halves as trials fail to improve, and opens again once it is small.
-    """
-    if history.objectives > 1 or number % GLOBAL_EVERY == 0:
-        return None
-    if beliefs.noisy:  # Nearer than this, differences would drown in the noise.
-        return 2 * _RADIUS
-    stale = len(history.trials) - 1 - history.ranking[0]
-    halvings = stale / (4 + len(beliefs.features.ranges) / 2)
-    return float(_RADIUS * 0.5 ** (halvings % _MAX_HALVINGS))

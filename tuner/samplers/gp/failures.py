@@ -35,9 +35,9 @@ def chance_of_success(
     labels, exact = np.where(failed, 1.0, -1.0), np.zeros(len(points))
     smooth = Outcome("failure", fits, features, points, labels, exact, noisy=True).hypers
     relative = smooth.lengthscales / smooth.lengthscales.min()
-    rough = smooth._replace(signal=1.0, trend=0.0, lengthscales=relative**2)
+    rough = smooth._replace(signal=0.0, rough=1.0, trend=0.0, lengthscales=np.sqrt(5) * relative**2)
     usual = min(labels.mean(), 0.0)
-    model = Surrogate(features, rough, points, labels[:, None] - usual, exact + 1e-6, 0.5)
+    model = Surrogate(features, rough, points, labels[:, None] - usual, exact + 1e-6)
     chance = chance_below(model, _SAFE - usual)
     floor = _CAUTION * np.log(_chance_of_fluke(points / rough.lengthscales, failed))
     return lambda points: np.logaddexp(_CAUTION * chance(points), floor)

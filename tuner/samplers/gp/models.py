@@ -9,7 +9,8 @@ import numpy as np
 
 from tuner.samplers.gp.features import Features
 from tuner.samplers.gp.history import FULL, LOOK, PRIOR, History
-from tuner.samplers.gp.likelihood import OFFSET, Evidence, Hypers, Prior, prior_for
+from tuner.samplers.gp.kernel import OFFSET, Hypers
+from tuner.samplers.gp.likelihood import Evidence, Prior, prior_for
 from tuner.samplers.gp.surrogate import Surrogate
 from tuner.samplers.gp.warp import Gaps, Warp
 from tuner.space.parameters import Array

@@ -12,11 +12,11 @@ from tuner.samplers.table import Table
 from tuner.space import Choice, Space
 from tuner.trial import Params, Trial
 
-GLOBAL, LOCAL = "gp", "gp local"
+GLOBAL, LOCAL, BRANCH = "gp", "gp local", "gp branch"
 """The origins of trials that the model proposed."""
 
 GLOBAL_EVERY = 3
-"""One trial in so many follows the model anywhere in the space."""
+"""One trial in so many may go far from the best."""
 
 _ENOUGH = 3
 """The trials that a first model needs. Those of options are alike, so count for a half."""

@@ -38,18 +38,16 @@ class Search:
         self._leaders = self._leaders.clip(0, 1)
         self._seen: list[tuple[Array, Array]] = []
 
-    def run(self, score: Score, reach: Array | None) -> tuple[Array, Array]:
+    def run(self, score: Score, reach: Array) -> tuple[Array, Array]:
         """The (m, d) codes scored and their (m,) scores, best first.
 
-        `reach` (d,) keeps each range that near the best trial; None searches everywhere.
+        `reach` (d,) keeps each parameter that near the first leader, or an integer a step away.
         """
-        self._score = score
-        self._low, self._high = np.zeros_like(self._cell), np.ones_like(self._cell)
-        if reach is not None:
-            ranges, best = self._ranges, self._leaders[0]
-            reach = np.maximum(reach, 1.01 * self._cell)
-            self._low[ranges] = np.maximum(best - reach, 0)[ranges]
-            self._high[ranges] = np.minimum(best + reach, 1)[ranges]
+        self._score, best = score, self._leaders[0]
+        least = np.zeros_like(reach)
+        least[self._ranges] = 1.01 * self._cell[self._ranges]
+        reach = np.maximum(reach, least)
+        self._low, self._high = np.maximum(best - reach, 0), np.minimum(best + reach, 1)
         far = self._rng.uniform(self._low, self._high, (_FAR, len(self._cell)))
         points, scores = self._try(np.vstack([self._near(_NEAR), far]))
         near_first = np.argsort(-scores[:_NEAR], kind="stable")

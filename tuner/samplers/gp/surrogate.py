@@ -1,4 +1,4 @@
-"""The Gaussian process as a BoTorch model, and all else that BoTorch and GPyTorch supply."""
+"""The Gaussian process as a BoTorch model, and all else that BoTorch supplies."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from tuner.samplers.gp.features import Features
-from tuner.samplers.gp.likelihood import JITTER, Hypers, trend_basis
+from tuner.samplers.gp.kernel import JITTER, Hypers, trend_basis
 from tuner.space.parameters import Array
 
-with warnings.catch_warnings(action="ignore"):  # They use torch.jit, which is deprecated.
+with warnings.catch_warnings(action="ignore"):  # It uses torch.jit, which is deprecated.
     from botorch.acquisition.analytic import LogProbabilityOfImprovement, _log_ei_helper
     from botorch.models.model import Model
     from botorch.posteriors.torch import TorchPosterior
-    from gpytorch.kernels import MaternKernel
 
 Score = Callable[[Array], Array]
 """From (m, D) points to (m,) logarithms of their worth."""
@@ -30,7 +30,7 @@ _LEAST_VARIANCE = 1e-12
 
 
 class Surrogate(Model):
-    """A zero-mean process with a Matern kernel plus a trend, conditioned on (n, D) points.
+    """A zero-mean process conditioned on (n, D) points.
 
     It gives what `SingleTaskGP` gives for single points, but scores any number of them against
     one Cholesky factor. `values` is (n, S): S sets of observations that share the factor.
@@ -43,10 +43,9 @@ class Surrogate(Model):
         points: Array,
         values: Array,
         noise: Array,
-        smoothness: float = 2.5,
     ) -> None:
         super().__init__()
-        self._kernel = _Kernel(features, hypers, smoothness, points)
+        self._kernel = _Kernel(features, hypers, points)
         self._factor = _cholesky(self._kernel.against(points)[0], torch.from_numpy(noise))
         self._whitened = self._whiten(torch.from_numpy(values))
 
@@ -87,32 +86,20 @@ class Surrogate(Model):
 class _Kernel:
     """The prior covariance with a fixed set of points."""
 
-    def __init__(self, features: Features, hypers: Hypers, smoothness: float, points: Array):
-        self._features, self._hypers, self._smoothness = features, hypers, smoothness
-        self._scaled, self._basis = self._lift(points)
+    def __init__(self, features: Features, hypers: Hypers, points: Array) -> None:
+        self._features, self._hypers = features, hypers
+        self._scaled, self._basis = hypers.scaled(points), trend_basis(points, features)
 
     def moved_to(self, points: Array) -> _Kernel:
-        return _Kernel(self._features, self._hypers, self._smoothness, points)
+        return _Kernel(self._features, self._hypers, points)
 
     def against(self, points: Array) -> tuple[Tensor, Tensor]:
         """The (m, n) covariance, and the (m,) variance of the new points."""
-        scaled, basis = self._lift(points)
-        signal, trend = self._hypers.signal, self._hypers.trend
-        matern = _matern(self._smoothness).forward(scaled, self._scaled)
-        covariance = matern.addmm_(basis, self._basis.T, beta=signal, alpha=trend)
-        return covariance, signal + trend * basis.square().sum(dim=1)
-
-    def _lift(self, points: Array) -> tuple[Tensor, Tensor]:
-        scaled = points / self._hypers.lengthscales
-        return torch.from_numpy(scaled), torch.from_numpy(trend_basis(points, self._features))
-
-
-@cache
-def _matern(smoothness: float) -> Any:
-    with torch.device("cpu"), torch.inference_mode(False):
-        kernel = MaternKernel(nu=smoothness).double().requires_grad_(False)
-        kernel.lengthscale = torch.ones(1, 1, dtype=torch.float64)
-    return kernel
+        hypers, basis = self._hypers, trend_basis(points, self._features)
+        covariance, _ = hypers.stationary(cdist(hypers.scaled(points), self._scaled))
+        covariance += basis @ (hypers.trend * self._basis.T)
+        variance = hypers.signal + hypers.rough + hypers.trend * np.einsum("ij,ij->i", basis, basis)
+        return torch.from_numpy(covariance), torch.from_numpy(variance)
 
 
 def _cholesky(covariance: Tensor, noise: Tensor) -> Tensor:
