@@ -25,6 +25,11 @@ def redact(text: str, uri: str = "") -> str:
     return text
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def say(message: str) -> None:
     """Write a note to standard error."""
     print(redact(message), file=sys.stderr, flush=True)

@@ -54,11 +54,6 @@ class Response:
         return torch.cat([self.head, tail[:rest]])
 
 
-def independent() -> Response:
-    """Shocks that last one round: f(i) = 0 after f(0)."""
-    return finite_range(1)
-
-
 def finite_range(rounds: int) -> Response:
     """Shocks that last `rounds` rounds at full size, and then vanish."""
     if rounds < 1:

@@ -19,7 +19,7 @@ def test_arma_responses_are_those_of_statsmodels(ar, ma, count):
 
 
 def test_finite_responses_end_in_zeros():
-    assert responses.independent().values(3).flatten().tolist() == [1, 0, 0]
+    assert responses.finite_range(1).values(3).flatten().tolist() == [1, 0, 0]
     assert responses.finite_range(2).values(3).flatten().tolist() == [1, 1, 0]
     assert responses.listed([1, 0.5, 0.25]).values(2).flatten().tolist() == [1, 0.5]
 
@@ -75,11 +75,14 @@ def test_state_space_models_solve_the_riccati_equation_as_scipy_does(system, uni
         (lambda: responses.state_space(0.5, [[1, 0]], 1, 1), "transition is 1 by 1"),
         (lambda: responses.listed([0.5, 0.25]), r"f\(0\) = 1"),
         (lambda: responses.listed([1.0, [[1, 0], [0, 1]]]), "of one size"),
-        (lambda: NoiseModel(responses.independent(), [[1, 2], [2, 1]]), "not positive semi"),
-        (lambda: NoiseModel(responses.independent(), [[1e18, 0], [0, -1e-9]]), "not positive semi"),
-        (lambda: NoiseModel(responses.independent(), [[0, 1e-12], [1e-12, 0]]), "not positive"),
-        (lambda: NoiseModel(responses.independent(), [[1, 0.5], [0, 1]]), "not symmetric"),
-        (lambda: NoiseModel(responses.independent(), [[1, 0], [0]]), "of one length"),
+        (lambda: NoiseModel(responses.finite_range(1), [[1, 2], [2, 1]]), "not positive semi"),
+        (
+            lambda: NoiseModel(responses.finite_range(1), [[1e18, 0], [0, -1e-9]]),
+            "not positive semi",
+        ),
+        (lambda: NoiseModel(responses.finite_range(1), [[0, 1e-12], [1e-12, 0]]), "not positive"),
+        (lambda: NoiseModel(responses.finite_range(1), [[1, 0.5], [0, 1]]), "not symmetric"),
+        (lambda: NoiseModel(responses.finite_range(1), [[1, 0], [0]]), "of one length"),
     ],
 )
 def test_what_cannot_be_noise_is_refused_by_name(make, words):

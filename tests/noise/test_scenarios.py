@@ -60,13 +60,13 @@ def test_errors_have_the_stated_mean_and_covariance_at_each_lead(response, other
     ],
 )
 def test_shocks_have_their_distribution_and_unit_variance(shocks, law):
-    drawn = NoiseModel(responses.independent(), 4.0, shocks).draw(zeros(500, 1), 40, seed=2)
+    drawn = NoiseModel(responses.finite_range(1), 4.0, shocks).draw(zeros(500, 1), 40, seed=2)
     assert law.var() == pytest.approx(1)
     assert scipy.stats.kstest(drawn.signal.flatten() / 2, law.cdf).pvalue > 0.01
 
 
 def test_jitter_is_fresh_in_every_forecast_and_leaves_the_signal_alone():
-    drawn = NoiseModel(responses.independent(), 0.0, jitter=2.0).draw(zeros(300, 1), 50, seed=0)
+    drawn = NoiseModel(responses.finite_range(1), 0.0, jitter=2.0).draw(zeros(300, 1), 50, seed=0)
     forecasts = drawn.outside(0, 290, 3)[..., 0]
     assert not drawn.signal.any()
     assert scipy.stats.kstest(forecasts.flatten() / 2, "norm").pvalue > 0.01

@@ -15,6 +15,7 @@ from tuner.compare.growth import GROWING
 from tuner.compare.standings import Board, Entry, Score
 from tuner.compare.sweep import Sweep, point_text, short_key, value_text, without
 from tuner.findings import Chart, Interval, Series
+from tuner.notes import counted
 from tuner.report import charts
 from tuner.report.canvas import (
     BLUE,
@@ -30,7 +31,7 @@ from tuner.report.canvas import (
 )
 from tuner.report.page import Page, Section
 from tuner.report.scales import Scale
-from tuner.report.tables import METRIC_NAMES, Table, counted
+from tuner.report.tables import METRIC_NAMES, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from tuner.compare.standings import Board, Entry, Score
 from tuner.compare.sweep import Point, short_key, value_text
 from tuner.findings import Interval, in_words, number
-from tuner.report.tables import METRIC_NAMES, TIES, Table, counted, interval_text
+from tuner.notes import counted
+from tuner.report.tables import METRIC_NAMES, TIES, Table, interval_text
 
 if TYPE_CHECKING:
     from tuner.compare.comparison import Comparison

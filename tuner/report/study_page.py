@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 from tuner.errors import InputError
 from tuner.findings import Findings, number
+from tuner.notes import counted
 from tuner.report import study_tables as tables
 from tuner.report.canvas import Picture, shortened, style
 from tuner.report.page import Page, Section, save
 from tuner.report.study_pictures import findings_of, search_pictures, value_label, verdict_pictures
-from tuner.report.tables import Table, counted
+from tuner.report.tables import Table
 
 if TYPE_CHECKING:
     from tuner.results import Results

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from pydantic import ValidationError
 
 from tuner.findings import Chart, Findings, Series
+from tuner.notes import counted
 from tuner.report import charts, parameters, search
 from tuner.report.canvas import Picture, style
 from tuner.report.scales import Scale
-from tuner.report.tables import counted
 
 if TYPE_CHECKING:
     from tuner.results import Results

@@ -43,7 +43,3 @@ def interval_text(interval: Interval | None, words: str = "") -> str:
     if interval.low == interval.high:
         return number(interval.mean)
     return f"{number(interval.mean)} ({words}{number(interval.low)} to {number(interval.high)})"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

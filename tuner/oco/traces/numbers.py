@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tuner.notes import counted
 from tuner.oco.traces.cells import (
     MARKER,
     NUMBER,
@@ -19,7 +20,7 @@ from tuner.oco.traces.cells import (
     tidy,
 )
 from tuner.oco.traces.keys import TraceKeys
-from tuner.oco.traces.sheet import Sheet, as_arrow, counted, listed
+from tuner.oco.traces.sheet import Sheet, as_arrow, listed
 from tuner.oco.traces.trace import Floats
 
 _EITHER_WAY = r"[1-9]\d{0,2}[.,]\d{3}"

@@ -8,6 +8,7 @@ import pandas as pd
 
 from oco_core.limits import MAX_ROUNDS, MAX_VALUES
 from tuner.errors import InputError
+from tuner.notes import counted
 from tuner.oco.traces.clock_changes import localized
 from tuner.oco.traces.grid import (
     DAY,
@@ -24,7 +25,6 @@ from tuner.oco.traces.grid import (
 )
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.readings import Readings, take_readings
-from tuner.oco.traces.sheet import counted
 from tuner.oco.traces.stamps import Stamps, to_ticks
 from tuner.oco.traces.suspects import suspect_values
 from tuner.oco.traces.trace import Floats, Trace

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from tuner.notes import counted
 from tuner.oco.traces.cells import MARKER, SUMMARY, is_number, is_time, is_word, tidy
 from tuner.oco.traces.clock_changes import in_real_time, localized
 from tuner.oco.traces.grid import NO_TIME, Ticks, distinct, is_rising
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.numbers import read_numbers
 from tuner.oco.traces.reshape import Split, series_names, split_series, unfold
-from tuner.oco.traces.sheet import Sheet, as_list, as_text, counted, listed
+from tuner.oco.traces.sheet import Sheet, as_list, as_text, listed
 from tuner.oco.traces.sources import load_sheet
 from tuner.oco.traces.stamps import Stamps, to_ticks
 from tuner.oco.traces.time_columns import disagreement, find_times, is_counter, starts_over

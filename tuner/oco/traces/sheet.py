@@ -134,11 +134,6 @@ def listed(items: Iterable[object], most: int = 40) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
-def counted(count: int, noun: str) -> str:
-    """Such as "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def as_list(key: str | list[str] | None) -> list[str]:
     """The names given for a key that takes one name or several."""
     return [key] if isinstance(key, str) else key or []

@@ -15,9 +15,10 @@ import pyarrow.csv
 
 from oco_core.limits import MAX_VALUES
 from tuner.errors import InputError
+from tuner.notes import counted
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.layout import SPACES, Layout, Row, column_names, find_layout, find_separator
-from tuner.oco.traces.sheet import Sheet, choose, counted, listed
+from tuner.oco.traces.sheet import Sheet, choose, listed
 
 MAX_TEXT_BYTES = 2_000_000_000  # unpacked
 MAX_WORKBOOK_BYTES = 500_000_000  # unpacked; its cells pass through Python objects

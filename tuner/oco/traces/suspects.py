@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from tuner.oco.traces.sheet import counted
+from tuner.notes import counted
 from tuner.oco.traces.trace import Trace
 
 _SAMPLE_ROUNDS = 10_000
