@@ -2,10 +2,10 @@
 
 A time per trial is that of a 24-trial search kept in memory, suggestions included, after loading.
 The target is at most twice the quick start's, unless the study's file states a reason. For growth,
-the quick start's defaults are evaluated on ten times the scenarios, and a random search of an
-instant objective, with its journal, is given ten times the trials. A suggestion reads the whole
-history, to avoid repeats, so that search grows faster than its trials. Memory is the growth of a
-fresh process's peak.
+the quick start's defaults are evaluated on ten times the scenarios, and a search of an instant
+objective of four parameters, with its journal, is given ten times the trials: 1,000 and then
+10,000 at random, 300 and then 3,000 by the default sampler. Memory is the growth of a fresh
+process's peak.
 """
 
 import multiprocessing
@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import tuner
@@ -41,17 +42,26 @@ def scenarios(scale: int) -> None:
     task.evaluate(task.defaults)
 
 
-def trials(scale: int) -> None:
+def search(sampler: str, trials: int, scale: int) -> None:
+    space = dict.fromkeys("abcd", tuner.Real(-1, 2))
     with tempfile.TemporaryDirectory() as store:
-        study = tuner.Study({"x": tuner.Real(0, 1)}, store=store, sampler="random", mirror=False)
-        study.optimize(lambda params: params["x"], 300 * scale, progress=False)
+        study = tuner.Study(space, store=store, sampler=sampler, mirror=False)
+        study.optimize(lambda p: sum(map(abs, p.values())), trials * scale, progress=False)
+
+
+GROWING: dict[str, Callable[[int], None]] = {
+    "scenarios": scenarios,
+    "random trials": partial(search, "random", 1000),
+    "trials of the default sampler": partial(search, "gp", 300),
+}
 
 
 def footprints(job: Callable[[int], None]) -> list[tuple[float, float]]:
     """Seconds and bytes at one and at ten times the size, beyond what the imports take."""
     tuner.load(QUICK_START)
+    search("gp", 10, 1)
     before = peak_memory()
-    return [(best_time(lambda s=s: job(s), 2), max(peak_memory() - before, 1)) for s in (1, 10)]
+    return [(best_time(partial(job, s), 2), max(peak_memory() - before, 1)) for s in (1, 10)]
 
 
 def run() -> Iterable[Figure]:
@@ -66,12 +76,11 @@ def run() -> Iterable[Figure]:
         yield Figure(
             name, seconds / usual, target=None if reason else 2, at_most=True, detail=detail
         )
-    for job in (scenarios, trials):
+    for what, job in GROWING.items():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             (few, small), (many, large) = fresh.submit(footprints, job).result()
-        name = f"Ten times the {job.__name__}"
+        name = f"Ten times the {what}"
         detail = f"{duration(few)}, then {duration(many)}"
         yield Figure(f"{name}: time", many / few, target=12, at_most=True, detail=detail)
-        if job is scenarios:
-            detail = f"{rounded(small / 1e6)} MB, then {rounded(large / 1e6)} MB"
-            yield Figure(f"{name}: memory", large / small, target=12, at_most=True, detail=detail)
+        detail = f"{rounded(small / 1e6)} MB, then {rounded(large / 1e6)} MB"
+        yield Figure(f"{name}: memory", large / small, target=12, at_most=True, detail=detail)

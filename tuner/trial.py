@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 State = Literal["running", "complete", "failed", "pruned"]
 Params = dict[str, Any]
+VALUE_KEYS = ("loss", "value")
+"""The names under which an objective may give its value among its metrics."""
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ Under noise each is scored by the true loss of what it recommends: our model's p
 lowest draw. We start at the centre of a space, which on bowls beats a random start. OCO study
 files tell our sampler that there is no noise; the peers are told nothing.
 
-Intervals are 95%, by resampling seeds. Tasks "set aside" played no part in tuning the sampler.
-Every searcher has ten seeds, except BoTorch's default loop: at up to two minutes a run, it has one
-on the OCO tasks and three on the others. Curves are kept in `benchmarks/trials/.curves`; without
-them this suite takes over an hour.
+Intervals are 95%, by resampling seeds. The sampler was not tuned on the tasks "set aside".
+One of them, `online-lp-baselines`, did show a weakness with many kinds, which was then mended on
+other instances and other mixes of kinds. Every searcher has ten seeds. Curves are kept in
+`benchmarks/trials/.curves`; without them this suite takes about three hours, most of it BoTorch's.
 """
 
 from collections.abc import Iterable

@@ -60,7 +60,7 @@ def test_the_surrogate_follows_the_objective_and_ranks_what_matters():
 def test_an_enormous_trial_does_not_carry_the_mean_out_of_its_band(monkeypatch):
     # As for a loss of 1 to 2, but with a chance of 1% that it is 1e12.
     ones, x = np.ones(3), [0.0, 0.5, 1.0]
-    skewed = explain.Slice(x, 1e10 * ones, 1e11 * ones, ones, 2 * ones, ones, False, False)
+    skewed = explain.Slice(x, 1e10 * ones, ones, 2 * ones, ones, False)
     beliefs = explain.Explanation({"x": 0.5}, {"x": 1.0}, {"x": skewed})
     monkeypatch.setattr(explain, "explain", lambda *given: beliefs)
     drawn = figures(study_of([1, 2, 3, 1e12], {"x": tuner.Real(0, 1)}))

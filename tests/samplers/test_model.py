@@ -12,6 +12,7 @@ from botorch.utils.multi_objective.box_decompositions import NondominatedPartiti
 from scipy.optimize import approx_fprime
 
 from tests.samplers.searching import bowl, search
+from tuner.samplers.goal import undominated
 from tuner.samplers.gp import acquisition
 from tuner.samplers.gp.features import Features
 from tuner.samplers.gp.kernel import NOISE, ROUGH, Hypers, trend_basis
@@ -144,7 +145,7 @@ def test_hypervolume_gain_equals_botorchs(objectives):
     values = np.random.default_rng(2).normal(size=(10, objectives))
     reference = values.max(axis=0) + 0.1
     outcomes = [Fixed(hypers, points, column.copy()) for column in values.T]
-    front = values[acquisition.undominated(values)]
+    front = values[undominated(values)]
     ours = acquisition.hypervolume_gain(outcomes, front, reference, points[:0])(fresh)
     models = ModelListGP(*(single_task_gp(hypers, points, -column) for column in values.T))
     boxes = NondominatedPartitioning(torch.from_numpy(-reference), torch.from_numpy(-values))

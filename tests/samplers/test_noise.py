@@ -8,7 +8,7 @@ import pytest
 from tests.samplers.searching import best, search, settings, told
 from tuner.samplers import Goal, make_sampler
 from tuner.samplers.noise import PROBE, is_noisy
-from tuner.samplers.table import Table
+from tuner.samplers.table import TrialTable
 from tuner.space import Int, Real, Space
 from tuner.trial import Result
 
@@ -47,13 +47,13 @@ def test_noise_on_integers_is_noticed_but_their_smooth_losses_are_never_repeated
     for seed in range(3):
         draw = noisy_square(seed)
         trials = search(space, lambda p, draw=draw: draw({"x": p["x"] / 20}), 22, seed=seed)
-        assert is_noisy(Table(space, trials), Goal())
+        assert is_noisy(TrialTable(space, trials), Goal())
     for loss in (abs, lambda x: (x - 7) ** 2, lambda x: x, lambda x: math.sin(x / 4) + x / 30):
         assert len(set(settings(search(space, lambda p, f=loss: f(p["x"]), 22)))) == 22
 
 
 def test_slight_noise_is_noticed_too():
-    assert is_noisy(Table(LINE, search(LINE, noisy_square(0, sd=0.01), 25)), Goal())
+    assert is_noisy(TrialTable(LINE, search(LINE, noisy_square(0, sd=0.01), 25)), Goal())
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_repeats_that_differ_prove_noise_and_are_averaged():
     space = Space({"x": Int(0, 1)})
     draws = [(0, 1.0), (0, 1.2), (0, 0.8), (0, 1.0), (1, 0.5), (1, 2.5), (1, 2.0), (1, 2.2)] * 3
     trials = [told(number, {"x": x}, value) for number, (x, value) in enumerate(draws)]
-    assert not is_noisy(Table(space, [trials[0], trials[3]]), Goal())
+    assert not is_noisy(TrialTable(space, [trials[0], trials[3]]), Goal())
     found = make_sampler().recommend(space, Goal(), trials)
     assert found.trial.params == {"x": 0}
     assert found.value == pytest.approx(1.0, abs=0.15)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tuner.samplers.draws import Tried
-from tuner.samplers.table import Table
+from tuner.samplers.table import TrialTable
 from tuner.space import Int, Space
 from tuner.trial import Trial
 
@@ -22,7 +22,7 @@ def test_it_equals_a_plain_reading_whatever_was_read_before(seed):
         cut = rng.integers(len(study))
         other = [*study[:cut], replace(study[cut], params={"x": 0}), *study[cut + 1 :]]
         trials = [study, study, study, study[:cut], study[::2], other][rng.integers(6)]
-        table, xs = Table(space, trials), [trial.params["x"] for trial in trials]
+        table, xs = TrialTable(space, trials), [trial.params["x"] for trial in trials]
         np.testing.assert_array_equal(table.values, np.array([t.value for t in trials], float))
         assert [space.decode(codes)["x"] for codes in table.codes] == xs
         assert table.settings.tolist() == [xs.index(x) for x in xs]
@@ -35,5 +35,5 @@ def test_a_finished_trial_is_read_once():
     space, trials, read = Space({"x": Int(0, 99)}), [], []
     for number in range(100):
         trials.append(Trial(number, {"x": number}, "complete", 1.0))
-        Table(space, trials).column("seen", lambda trial: read.append(trial.number) or 0.0)
+        TrialTable(space, trials).column("seen", lambda trial: read.append(trial.number) or 0.0)
     assert read == list(range(100))

@@ -16,7 +16,7 @@ from tuner.errors import InputError
 from tuner.samplers.base import Proposal, Sampler
 from tuner.samplers.draws import Tried, generator
 from tuner.samplers.goal import Goal
-from tuner.samplers.table import Table, encoded
+from tuner.samplers.table import TrialTable, encoded
 from tuner.space import Choice, Parameter, Space
 from tuner.space.distributions import TAIL, Drawn, Weighted
 from tuner.trial import Params, Trial
@@ -43,7 +43,7 @@ class TPESampler(Sampler):
         if len(goal.objectives) > 1:
             raise InputError('TPE takes one objective. For several, use sampler="gp".')
         history = _documents(space, [*prior, *trials], _ranks(goal, prior) + _ranks(goal, trials))
-        tried, proposals = Tried(Table(space, trials)), []
+        tried, proposals = Tried(TrialTable(space, trials)), []
         for number in range(len(trials), len(trials) + count):
             rng = generator(seed, number)
             ideas = islice(_ideas(space, history, rng), _RETRIES)

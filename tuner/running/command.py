@@ -17,10 +17,9 @@ from typing import IO, Any
 from tuner.errors import InputError, nearest
 from tuner.processes import kill_descendants
 from tuner.running.jobs import Job, perform
-from tuner.running.outcomes import VALUE_KEYS
 from tuner.running.workers import ending
 from tuner.tracking.steering import run_environment
-from tuner.trial import Result
+from tuner.trial import VALUE_KEYS, Result
 
 MAX_LINE_BYTES = 1 << 20
 MAX_SCRIPT_BYTES = 1 << 20

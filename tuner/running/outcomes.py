@@ -12,11 +12,10 @@ from typing import Any
 
 from tuner.errors import InputError
 from tuner.notes import redact
-from tuner.trial import Result, State
+from tuner.trial import VALUE_KEYS, Result, State
 
 MAX_METRICS = 1_000
 MAX_ERROR_LENGTH = 4_000
-VALUE_KEYS = ("loss", "value")
 _OUR_FOLDER = str(Path(__file__).parent)
 
 

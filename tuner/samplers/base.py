@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tuner.samplers.goal import Goal
-from tuner.samplers.table import Table
+from tuner.samplers.table import TrialTable
 from tuner.space import Space
 from tuner.trial import Params, Trial
 
@@ -72,7 +72,7 @@ class Sampler(ABC):
         best = min(scored, key=goal.rank, default=None)
         if best is None or best.value is None:
             return None
-        table = Table(space, trials)
+        table = TrialTable(space, trials)
         if len(scored) > 2 and goal.feasible(best) and is_noisy(table, goal):
             history = read(table, goal, table.where("scored", True))
             if not history.flat:

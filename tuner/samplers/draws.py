@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from tuner.samplers.table import Table, key_of
+from tuner.samplers.table import TrialTable, key_of
 from tuner.space.parameters import Array
 from tuner.trial import Params
 
@@ -41,7 +41,7 @@ def _sobol_block(dimensions: int, seed: int, block: int) -> Array:
 class Tried:
     """The settings that have had a trial, of any outcome; cheap looks count only if `looks`."""
 
-    def __init__(self, table: Table, looks: bool = True) -> None:
+    def __init__(self, table: TrialTable, looks: bool = True) -> None:
         self._table, self._looks = table, looks
         self._added: set[bytes] = set()
 

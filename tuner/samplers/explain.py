@@ -13,8 +13,8 @@ from tuner.samplers.gp.history import read
 from tuner.samplers.gp.models import Fits
 from tuner.samplers.gp.surrogate import one_thread
 from tuner.samplers.noise import is_noisy
-from tuner.samplers.table import Table
-from tuner.space import Choice, Range, Space
+from tuner.samplers.table import TrialTable
+from tuner.space import Choice, Space
 from tuner.space.parameters import Array
 from tuner.trial import Params, Trial
 
@@ -34,11 +34,9 @@ class Slice(NamedTuple):
 
     values: list[object]
     mean: Array
-    sd: Array
     low: Array
     high: Array
     acquisition: Array
-    log: bool
     categorical: bool
 
 
@@ -56,7 +54,7 @@ class Explanation(NamedTuple):
 @one_thread()
 def explain(space: Space, goal: Goal, trials: Sequence[Trial]) -> Explanation | None:
     """The model of the first objective; None with under three scored trials, or if all tie."""
-    table = Table(space, trials)
+    table = TrialTable(space, trials)
     history = read(table, goal, table.where("scored", True))
     if len(history.trials) < 3 or history.flat:
         return None
@@ -91,15 +89,13 @@ def _slice(beliefs: Beliefs, goal: Goal, best: Params, name: str) -> Slice:
     gain = np.maximum(incumbent - losses, 0).mean(axis=1)
     shown = goal.sign * losses
     low, high = np.quantile(shown, [0.025, 0.975], axis=1)
-    size = np.abs(shown).max() or 1.0  # Squares of huge losses would overflow.
+    size = np.abs(shown).max() or 1.0  # A sum of huge losses would overflow.
     return Slice(
         [space.to_json({name: value})[name] for value in values],
         size * (shown / size).mean(axis=1),
-        size * (shown / size).std(axis=1),
         low,
         high,
         gain,
-        isinstance(parameter, Range) and bool(parameter.log),
         isinstance(parameter, Choice),
     )
 

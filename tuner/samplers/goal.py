@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tuner.errors import InputError
-from tuner.space.parameters import is_finite
-from tuner.trial import Result, Trial
+from tuner.space.parameters import Array, is_finite
+from tuner.trial import VALUE_KEYS, Result, Trial
 
 MAX_OBJECTIVES = 8
 MAX_LIMITS = 32
@@ -67,7 +67,7 @@ class Goal:
 
     def measured(self, outcome: Trial | Result, name: str) -> float:
         """A metric, or NaN if it is missing. "loss" and "value" also name the value itself."""
-        value = outcome.metrics.get(name, outcome.value if name in ("loss", "value") else None)
+        value = outcome.metrics.get(name, outcome.value if name in VALUE_KEYS else None)
         return math.nan if value is None else value
 
     def losses(self, trial: Trial) -> list[float]:
@@ -116,15 +116,17 @@ def pareto(goal: Goal, trials: Sequence[Trial]) -> list[Trial]:
     """
     eligible = [t for t in trials if t.scored and goal.feasible(t)]
     eligible = [t for t in eligible if not any(map(math.isnan, goal.losses(t)))]
-    front: list[Trial] = []
-    kept = np.empty((len(eligible), max(len(goal.objectives), 1)))
-    # In lexical order a trial can only be beaten by an earlier one.
-    for trial in sorted(eligible, key=goal.losses):
-        losses = goal.losses(trial)
-        if not (kept[: len(front)] <= losses).all(axis=1).any():
-            kept[len(front)] = losses
-            front.append(trial)
-    return front
+    losses = np.array([goal.losses(trial) for trial in eligible])
+    return [eligible[row] for row in undominated(losses)] if eligible else []
+
+
+def undominated(losses: Array) -> np.ndarray:
+    """The rows of (n, k) losses that no other row beats or, earlier, ties; by the first column."""
+    left, front = np.lexsort(losses.T[::-1]), []
+    while len(left):
+        front.append(left[0])
+        left = left[(losses[left] < losses[left[0]]).any(axis=1)]
+    return np.array(front)
 
 
 def _direction(place: str, direction: Any) -> str:

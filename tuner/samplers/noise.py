@@ -13,7 +13,7 @@ import numpy as np
 
 from tuner.samplers.base import Proposal
 from tuner.samplers.goal import Goal
-from tuner.samplers.table import Table
+from tuner.samplers.table import TrialTable
 from tuner.space import Space
 from tuner.trial import Trial
 
@@ -21,7 +21,7 @@ PROBE = "noise probe"
 _NUDGE = 1e-7
 
 
-def is_noisy(table: Table, goal: Goal) -> bool:
+def is_noisy(table: TrialTable, goal: Goal) -> bool:
     """Whether noise was declared, reported as a standard error, or seen."""
     if goal.noisy is not None:
         return goal.noisy
@@ -38,7 +38,7 @@ def _jumped(trial: Trial) -> bool:
     return bool(twin and abs(trial.value - twin["twin"]) > twin["jump"])
 
 
-def may_probe(table: Table, goal: Goal) -> bool:
+def may_probe(table: TrialTable, goal: Goal) -> bool:
     """Whether noise was neither declared nor probed for."""
     return goal.noisy is None and not table.where("origin", PROBE).any()
 

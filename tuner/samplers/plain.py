@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tuner.samplers.base import Proposal, Sampler
 from tuner.samplers.draws import Tried, generator, sobol
 from tuner.samplers.goal import Goal
-from tuner.samplers.table import Table
+from tuner.samplers.table import TrialTable
 from tuner.space import Space
 from tuner.space.parameters import Array
 from tuner.trial import Trial
@@ -30,7 +30,7 @@ class BlindSampler(Sampler):
         seed: int,
         prior: Sequence[Trial] = (),
     ) -> list[Proposal]:
-        tried = Tried(Table(space, trials))
+        tried = Tried(TrialTable(space, trials))
         proposals = []
         for number in range(len(trials), len(trials) + count):
             codes = space.draw(self.uniform(len(space.names), seed, number))

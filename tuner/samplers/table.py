@@ -40,7 +40,7 @@ _KEYS: WeakKeyDictionary[Space, dict[int, tuple[Params, bytes]]] = WeakKeyDictio
 _GROWING = threading.Lock()
 
 
-class Table:
+class TrialTable:
     """One row for each of n trials. Only those from the first running one on are read anew."""
 
     def __init__(self, space: Space, trials: Sequence[Trial]) -> None:

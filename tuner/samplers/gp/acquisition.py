@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
+from tuner.samplers.goal import undominated
 from tuner.samplers.gp.models import Outcome
 from tuner.samplers.gp.surrogate import Score, Surrogate, chance_below, log_ei, open_boxes
 from tuner.space.parameters import Array
@@ -84,15 +85,6 @@ def hypervolume_gain(
         return _log_sum(total)
 
     return score
-
-
-def undominated(losses: Array) -> np.ndarray:
-    """The rows of (n, k) losses that no other row beats or, earlier, ties."""
-    left, front = np.lexsort(losses.T[::-1]), []
-    while len(left):
-        front.append(left[0])
-        left = left[(losses[left] < losses[left[0]]).any(axis=1)]
-    return np.array(front)
 
 
 def distance_from(pending: Array, radius: float) -> Score:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tuner.samplers.goal import undominated
 from tuner.samplers.gp import acquisition
 from tuner.samplers.gp.failures import chance_of_success
 from tuner.samplers.gp.features import features_of
@@ -115,11 +116,12 @@ class Beliefs:
         reach, ranges = np.ones(len(self.space.names)), self.features.ranges
         if step.radius is None or not ranges:
             return reach
+        reach[self.features.choices] = not step.keep_choices
         if step.branch is None:
             lengths = self.objectives[0].hypers.lengthscales[: len(ranges)]
             reach[ranges] = step.radius * lengths / np.exp(np.log(lengths).mean())
         else:  # The lengthscales say little about a branch that has hardly been tried.
-            reach[ranges], reach[self.features.choices] = step.radius, 0
+            reach[ranges] = step.radius
         return reach
 
 
@@ -129,6 +131,6 @@ def _leaders(history: History, rng: np.random.Generator | None = None) -> np.nda
     feasible = np.flatnonzero(history.feasible)
     if history.objectives == 1 or not len(feasible):
         return ranking
-    front = feasible[acquisition.undominated(history.outcomes[feasible, : history.objectives])]
+    front = feasible[undominated(history.outcomes[feasible, : history.objectives])]
     front = (rng or np.random.default_rng(len(ranking))).permutation(front)
     return np.concatenate([front, ranking[~np.isin(ranking, front)]])

@@ -17,7 +17,7 @@ from tuner.samplers.gp.models import Fits
 from tuner.samplers.gp.opening import GLOBAL
 from tuner.samplers.gp.steps import Step, next_step
 from tuner.samplers.gp.surrogate import one_thread
-from tuner.samplers.table import Table
+from tuner.samplers.table import TrialTable
 from tuner.space import Space
 from tuner.trial import Trial
 
@@ -33,7 +33,7 @@ _JUMP = 1e-3
 
 @one_thread()
 def propose(
-    table: Table,
+    table: TrialTable,
     goal: Goal,
     history: History,
     tried: Tried,
@@ -43,7 +43,7 @@ def propose(
 ) -> Proposal | None:
     """The untried setting worth most, or any such under noise; None if all were tried."""
     space, trials = table.space, table.trials
-    beliefs = Beliefs(space, history, Fits(trials, history), noisy)
+    beliefs = Beliefs(space, history, Fits(trials, history, rng), noisy)
     if not noisy and noise.may_probe(table, goal):
         probe = _probe(beliefs)
         if probe and probe.params not in tried:

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from tuner.samplers.goal import Goal
-from tuner.samplers.table import Table, encoded
+from tuner.samplers.table import TrialTable, encoded
 from tuner.space.parameters import Array
 from tuner.trial import Trial
 
@@ -72,7 +72,7 @@ class History:
         return replace(self, trials=[self.trials[row] for row in rows], **arrays)
 
 
-def read(table: Table, goal: Goal, kept: np.ndarray, prior: Sequence[Trial] = ()) -> History:
+def read(table: TrialTable, goal: Goal, kept: np.ndarray, prior: Sequence[Trial] = ()) -> History:
     """The history of a study's `kept` trials (a mask). Only scored trials count among `prior`."""
     earlier = [trial for trial in prior if trial.scored]
     pruned, failed = table.where("state", "pruned"), kept & table.where("state", "failed")

@@ -55,7 +55,9 @@ def prior_for(features: Features, noisy: bool, bend: bool) -> Prior:
     offset = (0.0, 2.0, -5.0, 14.0) if bend else (3.0, 2.0, 1.0, 14.0)
     lengthscales = [(length, 1 + 0.7 * freedom, -6.0, 5.0)] * (features.groups - 1)
     source = (1.5, 1.0, -2.0, 6.0)  # Looks and warm starts are trusted until they mislead.
-    skews = [(0.0, 1.0, 0.0, 0.0) if noisy else (0.0, 3 * freedom, -5.0, 5.0)] * len(features.ranges)
+    skews = [(0.0, 1.0, 0.0, 0.0) if noisy else (0.0, 3 * freedom, -5.0, 5.0)] * len(
+        features.ranges
+    )
     rows = [signal, rough, trend, noise, offset, *lengthscales, source, *skews]
     return Prior(*np.array(rows).T)
 

@@ -8,7 +8,7 @@ from tuner.samplers.base import Proposal
 from tuner.samplers.draws import Tried, sobol
 from tuner.samplers.goal import Goal
 from tuner.samplers.gp.features import features_of
-from tuner.samplers.table import Table
+from tuner.samplers.table import TrialTable
 from tuner.space import Choice, Space
 from tuner.trial import Params, Trial
 
@@ -24,7 +24,7 @@ _WARM_STARTS = 3
 _MAX_OPTION_TRIALS = 16
 
 
-def opening(table: Table, goal: Goal, prior: Sequence[Trial], seed: int) -> Proposal | None:
+def opening(table: TrialTable, goal: Goal, prior: Sequence[Trial], seed: int) -> Proposal | None:
     """The next trial of the opening, or None once it is over."""
     if any(trial.origin in (GLOBAL, LOCAL) for trial in reversed(table.trials)):
         return None

@@ -15,7 +15,7 @@ from tuner.samplers.gp.history import read
 from tuner.samplers.gp.opening import GLOBAL_EVERY, opening, space_filling
 from tuner.samplers.gp.plateaus import far_from, on_plateau
 from tuner.samplers.noise import PROBE, is_noisy
-from tuner.samplers.table import Table
+from tuner.samplers.table import TrialTable
 from tuner.space import Space
 from tuner.trial import Trial
 
@@ -55,7 +55,7 @@ class GPSampler(Sampler):
         known, proposals = list(trials), []
         share = known[-1].share if known else 1.0
         for _ in range(count):
-            proposal = self._next(Table(space, known), goal, seed, prior)
+            proposal = self._next(TrialTable(space, known), goal, seed, prior)
             if proposal is None:
                 break
             proposals.append(proposal)
@@ -69,7 +69,7 @@ class GPSampler(Sampler):
         scored = [trial for trial in trials if trial.scored]
         if len(scored) < 2 * patience or not any(map(goal.feasible, scored[:-patience])):
             return False
-        table = Table(space, trials)
+        table = TrialTable(space, trials)
         noisy, history = is_noisy(table, goal), read(table, goal, ~table.where("state", "running"))
         if history.flat:
             return True
@@ -82,7 +82,9 @@ class GPSampler(Sampler):
 
         return expects_nothing(space, history, trials, noisy, 2 * negligible)
 
-    def _next(self, table: Table, goal: Goal, seed: int, prior: Sequence[Trial]) -> Proposal | None:
+    def _next(
+        self, table: TrialTable, goal: Goal, seed: int, prior: Sequence[Trial]
+    ) -> Proposal | None:
         if proposal := opening(table, goal, prior, seed):
             return proposal
         space, trials = table.space, table.trials

@@ -13,7 +13,7 @@ from tuner.samplers.gp.opening import BRANCH, GLOBAL, GLOBAL_EVERY, LOCAL
 
 _ANYWHERE_EVERY = 4 * GLOBAL_EVERY
 _WIDE, _NEAR = 0.4, 0.1
-_MAX_HALVINGS = 5
+_MAX_HALVINGS = 4
 _MARGIN = 0.12
 _STALLED = 1e-3
 """The gain that counts as none, as a share of how far the first trials are above the best."""
@@ -27,12 +27,14 @@ class Step(NamedTuple):
     Attributes:
         radius: How far each range may move from the best trial, as a share of it; None for any.
         margin: The least improvement that counts, in standard deviations of the warped loss.
-        branch: The modelled rows to improve on, if not all. Their choices stay as they are.
+        keep_choices: Whether the choices stay as they are in the trial to improve on.
+        branch: The modelled rows to improve on, if not all.
     """
 
     origin: str
     radius: float | None = None
     margin: float = 0.0
+    keep_choices: bool = False
     branch: np.ndarray | None = None
 
 
@@ -55,7 +57,8 @@ def next_step(
     # A model that is too sure creeps downhill, so every other trial asks for a real gain. At the
     # edge of a limit or of failures, that would only push it over.
     bold = turn == 1 and not (len(history.ceilings) or len(history.failed))
-    return Step(LOCAL, float(_NEAR * 0.5 ** (halvings % _MAX_HALVINGS)), _MARGIN * bold)
+    radius = float(_NEAR * 0.5 ** (halvings % _MAX_HALVINGS))
+    return Step(LOCAL, radius, _MARGIN * bold, keep_choices=turn == 2)
 
 
 def _in_another_branch(features: Features, history: History, patient: bool) -> Step | None:
@@ -83,6 +86,6 @@ def _in_another_branch(features: Features, history: History, patient: bool) -> S
         best = np.minimum.accumulate(gaps[members])
         if best[-1] and tunable[members[0]]:
             idle = (best * _PROGRESS <= best[-1]).sum() - 1
-            step = Step(BRANCH, _WIDE * 0.8**idle, branch=rows[members])
+            step = Step(BRANCH, _WIDE * 0.8**idle, keep_choices=True, branch=rows[members])
             steps[idle + 2 * (gaps < best[-1]).mean()] = step
     return steps[min(steps)] if steps else None

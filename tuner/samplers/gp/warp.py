@@ -9,7 +9,7 @@ from tuner.space.parameters import Array
 _CLIFF = np.log(100.0)
 _STEP = np.log(5.0)
 _SPIKE = 1e4
-_PESSIMISM = 0.7
+_PESSIMISM = 0.55
 """How far from the mean towards the worst loss the model's expectation is, far from all data."""
 _LARGEST_LOG = 709.78
 
