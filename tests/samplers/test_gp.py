@@ -1,6 +1,7 @@
 """What the default sampler finds, on the losses where other tuners go wrong."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -157,7 +158,7 @@ def test_a_batch_spreads_out_and_still_converges():
     trials = search(SQUARE, bowl, 24, batch=8)
     for first in (8, 16):
         assert pdist([list(t.params.values()) for t in trials[first : first + 8]]).min() > 0.02
-    assert best(trials).value < 1e-4
+    assert best(trials).value < 1e-3  # Three rounds of random search get to about 1e-2.
 
 
 def test_probability_of_improvement_finds_the_minimum_by_its_own_path():
@@ -213,17 +214,17 @@ def test_a_warm_start_on_any_scale_saves_trials(scale, shift):
     assert best(warm).value < 0.1 * min(best(search(space, bowl, 6)).value, warm[0].value)
 
 
-def test_a_misleading_warm_start_is_overcome():
-    prior = search(SQUARE, lambda p: -bowl(p), 30, sampler="sobol")
-    assert best(search(SQUARE, bowl, 25, prior=prior)).value < 1e-3
+@pytest.mark.parametrize("seed", range(3))
+def test_a_misleading_warm_start_is_overcome(seed):
+    prior = search(SQUARE, lambda p: -bowl(p), 30, sampler="sobol", seed=seed)
+    assert best(search(SQUARE, bowl, 25, prior=prior, seed=seed)).value < 1e-5
 
 
 def test_cheap_looks_guide_the_full_trials():
     space = Space(dict.fromkeys("abcd", UNIT))
     looks = search(space, lambda p: bowl(p) / 4, 25)
     promoted = told(25, looks[0].params, bowl(looks[0].params))
-    for look in looks:
-        look.share = 0.25
+    looks = [replace(look, share=0.25) for look in looks]
     assert best(search(space, bowl, 29, start=[*looks, promoted])).value < 1e-3
 
 

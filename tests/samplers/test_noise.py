@@ -36,7 +36,8 @@ def test_the_estimate_is_near_the_truth_where_the_lowest_draw_is_far_below(
         rows.append([found.trial.params["x"] ** 2, found.value, found.stderr, best(trials).value])
     truth, estimate, stderr, luckiest = np.array(rows).T
     assert truth.mean() < 0.05
-    assert abs((estimate - truth).mean()) < 0.07  # Twice the error of a mean of eight.
+    # Picking the lowest estimate biases it by about -0.05, and a mean of eight errs by 0.03.
+    assert abs((estimate - truth).mean()) < 0.12
     # Eight standard normals have a root mean square above 1.8 once in a thousand times.
     assert np.sqrt(np.mean(((estimate - truth) / stderr) ** 2)) < 1.8
     assert luckiest.mean() < -0.4

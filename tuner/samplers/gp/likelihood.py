@@ -41,24 +41,24 @@ class Prior(NamedTuple):
     high: Array
 
 
-def prior_for(features: Features, noisy: bool, bend: bool) -> Prior:
+def prior_for(features: Features, noisy: bool, bend: bool, borrowed: bool = False) -> Prior:
     """Lengthscales are expected to grow as the root of the dimension, as distances do.
 
-    Noise hides roughness and skews, and would be mistaken for them, so it rules both out. Many
-    ranges leave few trials for each, so their lengthscales and skews are held closer.
+    Noise would be mistaken for roughness and skews, and so would the ways in which trials
+    `borrowed` from another study differ, so either rules both out. Many ranges leave few trials
+    for each, so their lengthscales and skews are held closer.
     """
-    freedom = 0.0 if noisy else (8 / max(len(features.ranges), 8)) ** 2
+    plain, ranges = noisy or borrowed, len(features.ranges)
+    freedom = 0.0 if plain else (8 / max(ranges, 8)) ** 2
     length = np.log(0.25) + np.log(max(features.groups - 1, 1)) / 2
     signal, trend = (0.0, 1.5, -7.0, 12.0), (-3.0, 2.0, -30.0, 8.0)
-    rough = (-30.0, 1.0, -30.0, -30.0) if noisy else (-5.0, 2.0, -14.0, 1.0)
+    rough = (-30.0, 1.0, -30.0, -30.0) if plain else (-5.0, 2.0, -14.0, 1.0)
     noise = (-1.5, 1.5, -12.0, 2.0) if noisy else (-9.0, 4.0, -25.0, 1.0)
     offset = (0.0, 2.0, -5.0, 14.0) if bend else (3.0, 2.0, 1.0, 14.0)
     lengthscales = [(length, 1 + 0.7 * freedom, -6.0, 5.0)] * (features.groups - 1)
     source = (1.5, 1.0, -2.0, 6.0)  # Looks and warm starts are trusted until they mislead.
-    skews = [(0.0, 1.0, 0.0, 0.0) if noisy else (0.0, 3 * freedom, -5.0, 5.0)] * len(
-        features.ranges
-    )
-    rows = [signal, rough, trend, noise, offset, *lengthscales, source, *skews]
+    skew = (0.0, 1.0, 0.0, 0.0) if plain else (0.0, 3 * freedom, -5.0, 5.0)
+    rows = [signal, rough, trend, noise, offset, *lengthscales, source, *[skew] * ranges]
     return Prior(*np.array(rows).T)
 
 

@@ -99,7 +99,8 @@ class Outcome:
         self._gaps = Gaps(np.append(losses, min(include, losses.min())))
         gaps = self._gaps.of(losses)
         errors = self._gaps.of(losses + errors) - gaps if errors.any() else errors
-        prior = prior_for(features, noisy and not errors.all(), bend and not noisy)
+        borrowed = bool(points[:, -1].any())  # As `located` marks them.
+        prior = prior_for(features, noisy and not errors.all(), bend and not noisy, borrowed)
         vector = fits.vector(
             name,
             prior,
