@@ -125,7 +125,6 @@ class History:
         if trial.number not in self._running:
             return
         trial.params = self._running.pop(trial.number)  # Whoever asked may have edited theirs.
-        trial.state = record["state"]
         trial.value = record.get("value")
         trial.metrics = record.get("metrics", {})
         trial.stderr = record.get("stderr")
@@ -134,6 +133,7 @@ class History:
         trial.finished = record["time"]
         if "seconds" in record:
             trial.started = record["time"] - record["seconds"]
+        trial.state = record["state"]  # Last, since other threads take it to mean the rest is set.
         self.finished.append(trial)
         self.conclusion = None
 
