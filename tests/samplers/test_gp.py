@@ -149,6 +149,50 @@ def test_a_branch_whose_defaults_are_the_worst_is_tuned_once_the_leader_stalls(s
     assert found.value < 0.01
 
 
+def _beside_an_easy_branch(others, loss, trials, seed, **keys):
+    space = {"kind": Choice(["easy", *others]), "a": Real(0, 1, when={"kind": "easy"})}
+    space |= {kind: replace(p, when={"kind": kind}) for kind, p in others.items()}
+
+    def whole(p):
+        return 0.1 + (p["a"] - 0.4) ** 2 if p["kind"] == "easy" else loss(p["kind"], p[p["kind"]])
+
+    return search(space, whole, trials, seed=seed, **keys)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_branch_that_was_tried_in_full_leaves_its_turns_to_the_others(seed):
+    others = {"tiny": Int(1, 2), "shy": Real(0, 1, default=0.95)}
+    trials = _beside_an_easy_branch(
+        others, lambda kind, x: 0.2 if kind == "tiny" else 1 + x / 100, 50, seed
+    )
+    kinds = [trial.params["kind"] for trial in trials if trial.origin == "gp branch"]
+    assert kinds.count("shy") > 10
+    assert "easy" not in kinds
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_failures_in_a_branch_count_as_turns_without_progress(seed):
+    def loss(kind, x):
+        if kind == "shy":
+            return 1 + x / 100
+        return 0.2 if x == 0.95 else math.nan
+
+    others = dict.fromkeys(["brittle", "shy"], Real(0, 1, default=0.95))
+    trials = _beside_an_easy_branch(others, loss, 50, seed)
+    kinds = [trial.params["kind"] for trial in trials if trial.origin == "gp branch"]
+    assert 0 < kinds.count("brittle") <= kinds.count("shy") + 3
+
+
+def test_a_neighbourhood_that_was_tried_in_full_hands_over_to_a_global_step():
+    space = Space({"i": Int(0, 40), "j": Int(0, 40)})
+    trials = search(space, lambda p: (p["i"] - 12) ** 2 + (p["j"] - 30) ** 2, 90)
+    for number, trial in enumerate(trials[40:], 40):
+        if trial.origin == "gp local":
+            leader = best(trials[:number]).params
+            assert min(abs(trial.params[name] - leader[name]) for name in "ij") <= 4
+    assert sum(trial.origin == "gp" for trial in trials[60:]) > 10  # A third are so by their turn.
+
+
 def test_a_choice_among_hundreds_of_names_still_tunes_the_rest():
     space = {"name": Choice([f"n{i}" for i in range(300)]), "x": UNIT}
     assert best(search(space, lambda p: (p["x"] - 0.3) ** 2, 25)).value < 1e-3

@@ -50,9 +50,13 @@ def propose(
             return probe
         if repeat := _repeat(beliefs, len(trials)):
             return repeat
-    step = next_step(beliefs.features, history, beliefs.history, len(trials), noisy)
-    ranked = map(space.decode, beliefs.candidates(kind, step, rng)[0])
-    params = next(ranked) if noisy else tried.fresh(ranked, rng)
+    for step in next_step(space, history, beliefs.history, len(trials), noisy).widening():
+        ranked = map(space.decode, beliefs.candidates(kind, step, rng)[0])
+        params = next((params for params in ranked if noisy or params not in tried), None)
+        if params is not None:
+            break
+    else:
+        params = tried.fresh((), rng)
     if params is None:
         return None
     carry = {"fits": beliefs.fits.fresh} if beliefs.fits.fresh else None
