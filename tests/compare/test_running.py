@@ -182,3 +182,16 @@ def test_growth_curves_mark_each_horizon_and_dash_a_default_in_its_contenders_co
     mpc, afhc = dict.fromkeys(colour for colour, _ in looks)
     assert looks == [(mpc, "-"), (mpc, "--"), (afhc, "-"), (afhc, "--")]
     assert list(axes.get_xticks()) == [32, 64, 128]
+
+
+@pytest.mark.parametrize(
+    ("worst", "columns"),
+    [
+        ("competitive_ratio", "| worst competitive ratio | regret | behind"),
+        ("regret", "| worst regret | competitive ratio | behind"),
+    ],
+)
+def test_a_leaderboard_does_not_repeat_its_loss_as_a_metric(worst, columns):
+    problem = {"kind": "adversarial", "switching_cost": 1.0, "rounds": 32, "worst": worst}
+    study = {"trials": 1, "problem": problem, "algorithm": {"kind": ["mpc", "afhc"]}}
+    assert columns in compare(study, None, progress=False).to_markdown()

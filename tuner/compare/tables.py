@@ -10,7 +10,7 @@ from tuner.compare.standings import Board, Entry, Score
 from tuner.compare.sweep import Point, short_key, value_text
 from tuner.findings import Interval, in_words, number
 from tuner.notes import counted
-from tuner.report.tables import METRIC_NAMES, TIES, Table, interval_text
+from tuner.report.tables import METRIC_NAMES, TIES, Table, interval_text, metrics_beside
 
 if TYPE_CHECKING:
     from tuner.compare.comparison import Comparison
@@ -26,7 +26,8 @@ def leaderboard(comparison: Comparison) -> Table:
     """Two rows for each contender: tuned, and at its default."""
     boards, keys = comparison.boards, list(comparison.boards[0].point)
     scores = [s for board in boards for entry in board.entries for s in entry.scores.values()]
-    metrics = [name for name in METRIC_NAMES if any(name in score.metrics for score in scores)]
+    loss_label = " or ".join(dict.fromkeys(board.loss_label for board in boards))
+    metrics = metrics_beside(loss_label, (score.metrics for score in scores))
     ranks = ["rank"] if len(comparison.kinds) > 1 else []
     rows: list[list[str]] = []
     strong, continued = set(), set()
@@ -42,8 +43,7 @@ def leaderboard(comparison: Comparison) -> Table:
             rows.append([*names, *map(number, figures), interval_text(score.behind), result])
             lead = [""] * len(keys)
     names = [*map(short_key, keys), *ranks, comparison.by, "setting"]
-    measures = [" or ".join(dict.fromkeys(board.loss_label for board in boards))]
-    measures += [*map(METRIC_NAMES.__getitem__, metrics), "behind the leader (95%)"]
+    measures = [loss_label, *map(METRIC_NAMES.__getitem__, metrics), "behind the leader (95%)"]
     data = {board.judged_on for board in boards}
     budget = counted(comparison.budget, "trial") if comparison.budget else "the same time"
     return Table(

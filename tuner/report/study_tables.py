@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tuner.findings import Findings, Row, in_words, number, standing
 from tuner.report.canvas import shortened
 from tuner.report.parameters import searched
-from tuner.report.tables import METRIC_NAMES, TIES, Table, interval_text
+from tuner.report.tables import METRIC_NAMES, TIES, Table, interval_text, metrics_beside
 from tuner.space import Choice
 from tuner.space.parameters import Parameter, Range
 from tuner.trial import Trial
@@ -47,7 +47,7 @@ def setting_table(study: Results, findings: Findings | None) -> Table:
 
 def held_out_table(findings: Findings) -> Table:
     """Each contender on the data that the search never saw."""
-    metrics = [name for name in METRIC_NAMES if any(name in row.metrics for row in findings.rows)]
+    metrics = metrics_beside(findings.loss_label, (row.metrics for row in findings.rows))
     rows = [
         [
             row.label,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tuner.findings import NEGLIGIBLE, Interval, number
@@ -43,3 +44,13 @@ def interval_text(interval: Interval | None, words: str = "") -> str:
     if interval.low == interval.high:
         return number(interval.mean)
     return f"{number(interval.mean)} ({words}{number(interval.low)} to {number(interval.high)})"
+
+
+def metrics_beside(loss_label: str, measured: Iterable[Mapping[str, float]]) -> list[str]:
+    """The metrics that get a column: those that some row has, unless the loss is one of them."""
+    present = {name for metrics in measured for name in metrics}
+    return [
+        name
+        for name, words in METRIC_NAMES.items()
+        if name in present and loss_label != f"worst {words}"
+    ]
