@@ -6,8 +6,10 @@ or on generated demand where that file is absent.
 
 Each form is run on a small input (300 rounds, lookahead 4) and a large one (5,000 rounds,
 lookahead 48; for a coupled K, 600 rounds and 12), and the figure is the large one's. The peer
-solves one window a round, or one a plan for `fhc` and `open`. For the offline optimum it solves
-1,000 rounds once, compilation included. Memory is the growth of a fresh process's peak.
+solves one window a round, or one a plan for `fhc` and `open`. Every algorithm runs on every form
+that it takes; of those besides `mpc` and `afhc`, the table has the best and the worst form. For the
+offline optimum the peer solves 1,000 rounds once, compilation included. Memory is the growth of a
+fresh process's peak.
 
 No installed solver takes integers with a quadratic cost. So for the offline optimum in whole units
 the peer gets the equivalent linear programme, with only the chords that our answer shows it needs;
@@ -16,6 +18,7 @@ its time without the integers is given too. In the windows of a rollout it is sp
 
 import math
 import multiprocessing
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -29,6 +32,7 @@ from torch import Tensor
 from benchmarks._memory import peak_memory
 from benchmarks._windows import window_time, with_chords, with_cvxpy, with_osqp
 from benchmarks.harness import SHARED_DATA, Figure, best_time, duration, rounded
+from oco_core.errors import SettingError
 from oco_core.hyper import build, hypers
 from oco_core.predictors import PREDICTORS, future
 from oco_core.smoothed import AFHC, ALGORITHMS, MPC, Tracking, offline_optimum, simulate
@@ -39,17 +43,17 @@ COUPLED = np.random.default_rng(0).normal(size=(8, 4))
 UNEQUAL = {"switching_cost_down": 0.5, "under_weight": 4.0, "lower": -3.0, "upper": 3.0}
 PLANNERS = ("mpc", "afhc")
 FORMS = {
-    "Plain": (Tracking(2.0), (*PLANNERS, "chc", "fhc", "open", "lazy")),
-    "Diagonal K": (Tracking(2.0, np.diag([1.0, 2.0, -0.5])), PLANNERS),
-    "Bounds, up ≠ down": (Tracking(2.0, switching_cost_down=0.5, lower=-3, upper=3), PLANNERS),
-    "Over ≠ under": (Tracking(2.0, under_weight=4.0), (*PLANNERS, "lazy")),
-    "Whole units": (Tracking(2.0, whole_units=True), PLANNERS),
-    "Quadratic": (Tracking(2.0, switching="quadratic"), (*PLANNERS, "rhgd", "rhag", "r-obd")),
-    "Quadratic, unequal, bounds": (Tracking(2.0, switching="quadratic", **UNEQUAL), PLANNERS),
-    "Quadratic, whole units": (Tracking(2.0, switching="quadratic", whole_units=True), PLANNERS),
-    "Coupled K": (Tracking(2.0, COUPLED), PLANNERS),
-    "Coupled K, quadratic": (Tracking(2.0, COUPLED, switching="quadratic"), PLANNERS),
-    "Coupled K, unequal, bounds": (Tracking(2.0, COUPLED, **UNEQUAL), PLANNERS),
+    "Plain": Tracking(2.0),
+    "Diagonal K": Tracking(2.0, np.diag([1.0, 2.0, -0.5])),
+    "Bounds, up ≠ down": Tracking(2.0, switching_cost_down=0.5, lower=-3, upper=3),
+    "Over ≠ under": Tracking(2.0, under_weight=4.0),
+    "Whole units": Tracking(2.0, whole_units=True),
+    "Quadratic": Tracking(2.0, switching="quadratic"),
+    "Quadratic, unequal, bounds": Tracking(2.0, switching="quadratic", **UNEQUAL),
+    "Quadratic, whole units": Tracking(2.0, switching="quadratic", whole_units=True),
+    "Coupled K": Tracking(2.0, COUPLED),
+    "Coupled K, quadratic": Tracking(2.0, COUPLED, switching="quadratic"),
+    "Coupled K, unequal, bounds": Tracking(2.0, COUPLED, **UNEQUAL),
 }
 
 
@@ -86,7 +90,7 @@ def main_job() -> Iterable[Figure]:
 
 
 def coupled_scenarios() -> Iterable[Figure]:
-    problem, signals = FORMS["Coupled K"][0], demand(64, 96, 8)
+    problem, signals = FORMS["Coupled K"], demand(64, 96, 8)
     theirs = window_time(with_cvxpy(problem, 12, 8), signals[0].numpy(), 12, 4, 48)
     for algorithm in (MPC(lookahead=12), AFHC(lookahead=12)):
         rollout = partial(simulate, problem, algorithm, PERFECT, signals, signals.new_zeros(4))
@@ -94,7 +98,16 @@ def coupled_scenarios() -> Iterable[Figure]:
         yield Figure.speed_up(name, best_time(rollout, 3) / (64 * 96), "CVXPY", theirs, 30)
 
 
-def one_form(name: str, problem: Tracking, kinds: tuple[str, ...]) -> Iterable[Figure]:
+def takes(kind: str, problem: Tracking) -> bool:
+    try:
+        build(ALGORITHMS[kind], problem).check(problem)
+    except SettingError:
+        return False
+    return True
+
+
+def one_form(name: str, problem: Tracking) -> Iterable[tuple[str | None, Figure]]:
+    """A figure for each kind of algorithm, and for the offline optimum, whose kind is None."""
     entries = 1 if problem.K is None else len(problem.K)
     signal, size = demand(5000, entries), problem.action_size(entries)
     start = signal.new_zeros(size)
@@ -110,15 +123,15 @@ def one_form(name: str, problem: Tracking, kinds: tuple[str, ...]) -> Iterable[F
         windows = math.ceil(rounds / slots) if kind in ("fhc", "open") else rounds
         return best_time(lambda: rollout(signal[:rounds], start), 2, 0.4), windows * peer(slots)
 
-    for kind in kinds:
+    for kind in (kind for kind in ALGORITHMS if takes(kind, problem)):
         small = times(kind, 300, 4)
         ours, theirs = times(kind, *((5000, 48) if problem.separable else (600, 12)))
         detail = (
             f"{duration(ours)}; CVXPY {duration(theirs)}; small {rounded(small[1] / small[0])}×"
         )
-        yield Figure(f"{name}: `{kind}`", theirs / ours, detail=detail)
+        yield kind, Figure(f"{name}: `{kind}`", theirs / ours, detail=detail)
 
-    yield optimum(f"{name}: offline optimum", problem, signal[:1000], start)
+    yield None, optimum(f"{name}: offline optimum", problem, signal[:1000], start)
 
 
 def optimum(name: str, problem: Tracking, signal: Tensor, start: Tensor) -> Figure:
@@ -172,5 +185,12 @@ def run() -> Iterable[Figure]:
     yield from main_job()
     yield from coupled_scenarios()
     yield from growth()
-    for name, (problem, kinds) in FORMS.items():
-        yield from one_form(name, problem, kinds)
+    others = defaultdict(list)
+    for name, problem in FORMS.items():
+        for kind, figure in one_form(name, problem):
+            if kind is None or kind in PLANNERS:
+                yield figure
+            else:
+                others[kind].append(figure)
+    for figures in others.values():
+        yield from (pick(figures, key=lambda figure: figure.value) for pick in (max, min))
