@@ -9,7 +9,7 @@ from typing import Any
 from tuner.running.options import Options, check_names, check_objective
 from tuner.samplers import Goal
 from tuner.space import Space
-from tuner.store.identity import code_of
+from tuner.store.code import code_of
 from tuner.study import Study
 from tuner.task import About
 

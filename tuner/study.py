@@ -20,8 +20,9 @@ from tuner.running.pruning import Bars, Curve
 from tuner.samplers import Goal, Proposal, Sampler, make_sampler
 from tuner.space import Space
 from tuner.store import verdict
+from tuner.store.code import code_of, unedited
 from tuner.store.history import History
-from tuner.store.identity import Edited, code_of, settle
+from tuner.store.identity import Edited, settle
 from tuner.store.journal import Record
 from tuner.store.ledger import Ledger
 from tuner.store.opening import new_header, renewed
@@ -202,9 +203,9 @@ class Study(Results):
     def _take_code(self, code: str | None) -> None:
         """Learn which objective this is, unless `about` said. It may belong to another version."""
         history = self._ledger.history
-        if code in (None, history.code) or self._header["code"] or not self._resumable:
+        if not code or code == history.code or self._header["code"] or not self._resumable:
             return
-        if history.code is None:
+        if unedited(history.code, code):
             self._ledger.write({"event": "code", "code": code})
             return
         self.close()

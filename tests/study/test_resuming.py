@@ -1,6 +1,9 @@
+import functools
 import json
+import runpy
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -246,6 +249,69 @@ def test_a_changed_default_argument_is_an_edit(tmp_path):
     search(lambda p, epochs=3: epochs, name="s", store=tmp_path, trials=1)
     with pytest.raises(tuner.InputError, match="edited"):
         search(lambda p, epochs=4: epochs, name="s", store=tmp_path, trials=2)
+
+
+def test_a_changed_argument_of_a_partial_is_an_edit(tmp_path):
+    def run(epochs, trials):
+        loss = functools.partial(lambda p, epochs, log: epochs, epochs=epochs, log=object())
+        return search(loss, name="s", store=tmp_path, trials=trials)
+
+    assert run(3, 1).folder == run(3, 2).folder
+    with pytest.raises(tuner.InputError, match="edited"):
+        run(4, 3)
+
+
+SCRIPT = """
+import time
+TRIALS, BATCHES = 2, 0
+BASE = 5
+EPOCHS: int = 2 * BASE
+CONFIG = {"depth": 3}
+CONFIG["width"] = 7
+BEGAN = time.time()
+real = 1
+def depth(): return CONFIG["depth"]
+def loss(p): return (EPOCHS * depth() * p["x"] + 0 * BEGAN).real
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_edit"),
+    [
+        ("2 * BASE", "3 * BASE", True),
+        ("BASE = 5", "BASE = 50", True),
+        ('"depth": 3', '"depth": 4', True),
+        ("= 7", "= 8", True),
+        ("BASE = 5", "BASE = (  # Layout is no edit.\n  5)", False),
+        ("= 2, 0", "= 20, 0", False),
+        ("real = 1", "real = 2", False),
+    ],
+)
+def test_a_constant_that_the_objective_reads_is_part_of_its_code(tmp_path, old, new, is_edit):
+    def run(source, trials):
+        (tmp_path / "train.py").write_text(source)
+        loss = runpy.run_path(str(tmp_path / "train.py"))["loss"]
+        return search(loss, name="s", store=tmp_path, trials=trials)
+
+    first = run(SCRIPT, 1)
+    if is_edit:
+        with pytest.raises(tuner.InputError, match="edited"):
+            run(SCRIPT.replace(old, new), 2)
+    else:
+        assert run(SCRIPT.replace(old, new), 2).folder == first.folder
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the hash is of 3.11's bytecode")
+@pytest.mark.parametrize("through_minimize", [True, False])
+def test_a_journal_that_holds_only_the_hash_of_the_body_resumes(tmp_path, through_minimize):
+    options = {"name": "s", "store": tmp_path, "sampler": Nearby()}
+    with tuner.Study(SPACE, about=About(code="8824674f84f8"), **options) as first:
+        first.tell(first.ask(), 1.0)
+    if through_minimize:
+        again = search(defined(FIRST), trials=2, **options)
+    else:
+        again = tuner.Study(SPACE, **options).optimize(defined(FIRST), 2, progress=False)
+    assert (again.folder, len(again.trials)) == (first.folder, 2)
 
 
 def test_an_attached_file_cannot_replace_the_journal(tmp_path):

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
-import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Any, Literal, get_args
 
 from filelock import FileLock
 
 from tuner.errors import InputError
 from tuner.notes import say
-from tuner.running.command import Command
-from tuner.running.jobs import is_batched
 from tuner.store import folders
+from tuner.store.code import unedited
 from tuner.store.history import History
 from tuner.store.journal import Record, unwritable
 
@@ -64,7 +59,7 @@ def _matching_version(
         return next(iter(same), None)
     histories = {folder: History.load(folder) for folder in same}
     for folder, history in histories.items():
-        if history.code in (code, None):
+        if unedited(history.code, code):
             return folder
     finished = histories[same[0]].finished
     results = sum(trial.state != "failed" for trial in finished)
@@ -103,48 +98,3 @@ def _differences(old: Any, new: Any, place: str) -> Iterator[str]:
 def _brief(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 60 else text[:57] + "..."
-
-
-def code_of(objective: Any) -> str | None:
-    """A hash of what a function does, and of the functions of its own module that it names.
-
-    It is taken from the compiled code, which notebook cells and lambdas have too, and which
-    comments and layout do not change. None for a batch objective, which says what it is through
-    `About`, and for a callable that is not written in Python.
-    """
-    if is_batched(objective):
-        return None
-    if isinstance(objective, Command):
-        return objective.code
-    while isinstance(objective, functools.partial):
-        objective = objective.func
-    root = inspect.unwrap(getattr(objective, "__func__", objective))
-    if not isinstance(root, FunctionType):
-        root = getattr(type(objective), "__call__", None)  # noqa: B004 (the method is wanted)
-    if not isinstance(root, FunctionType):
-        return None
-    hasher, functions = hashlib.sha256(), [root]
-    for function in functions:
-        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        hasher.update(repr([d for d in defaults if type(d) in (bool, int, float, str)]).encode())
-        for code in _nested(function.__code__):
-            constants = [_stable(c) for c in code.co_consts if not isinstance(c, CodeType)]
-            hasher.update(code.co_code + repr((constants, code.co_names)).encode())
-            for helper in map(function.__globals__.get, code.co_names):
-                if not isinstance(helper, FunctionType) or helper in functions:
-                    continue
-                if helper.__globals__ is root.__globals__:
-                    functions.append(helper)
-    return hasher.hexdigest()[:12]
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _stable(constant: Any) -> Any:
-    # A set of strings is printed in a different order by every process.
-    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant

@@ -18,7 +18,7 @@ from tuner.running.jobs import Job, perform
 from tuner.running.outcomes import Wanted, describe
 from tuner.samplers import Goal
 from tuner.space import Int, Space
-from tuner.store.identity import code_of
+from tuner.store.code import code_of
 from tuner.studyfile.document import StudyFile
 from tuner.studyfile.ranges import read_parameter
 from tuner.studyfile.tables import Table, read_table
