@@ -165,9 +165,9 @@ def test_a_branch_that_was_tried_in_full_leaves_its_turns_to_the_others(seed):
     trials = _beside_an_easy_branch(
         others, lambda kind, x: 0.2 if kind == "tiny" else 1 + x / 100, 50, seed
     )
-    kinds = [trial.params["kind"] for trial in trials if trial.origin == "gp branch"]
-    assert kinds.count("shy") > 10
-    assert "easy" not in kinds
+    kinds = [trial.params["kind"] for trial in trials if trial.origin == "gp elsewhere"]
+    assert kinds.count("shy") > 5
+    assert sum(trial.params["kind"] == "tiny" for trial in trials) == 2
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -179,8 +179,17 @@ def test_failures_in_a_branch_count_as_turns_without_progress(seed):
 
     others = dict.fromkeys(["brittle", "shy"], Real(0, 1, default=0.95))
     trials = _beside_an_easy_branch(others, loss, 50, seed)
-    kinds = [trial.params["kind"] for trial in trials if trial.origin == "gp branch"]
+    kinds = [trial.params["kind"] for trial in trials if trial.origin == "gp elsewhere"]
     assert 0 < kinds.count("brittle") <= kinds.count("shy") + 3
+
+
+def test_a_deeper_valley_is_found_after_the_first_one_stalls():
+    def wells(p):
+        far = 1.3 * math.exp(-((p["x"] - 0.88) ** 2 + (p["y"] - 0.12) ** 2) / 0.03)
+        return -max(far, math.exp(-bowl({"x": p["x"] - 0.1, "y": p["y"] - 0.3}) / 0.08))
+
+    found = [best(search(SQUARE, wells, 60, seed=seed)).value < -1.25 for seed in range(6)]
+    assert sum(found) >= 5, found
 
 
 def test_a_neighbourhood_that_was_tried_in_full_hands_over_to_a_global_step():

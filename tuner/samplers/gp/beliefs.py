@@ -120,7 +120,7 @@ class Beliefs:
         if step.branch is None:
             lengths = self.objectives[0].hypers.lengthscales[: len(ranges)]
             reach[ranges] = step.radius * lengths / np.exp(np.log(lengths).mean())
-        else:  # The lengthscales say little about a branch that has hardly been tried.
+        else:  # The lengthscales say little about a rival that has hardly been tried.
             reach[ranges] = step.radius
         return reach
 

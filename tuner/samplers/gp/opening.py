@@ -12,7 +12,7 @@ from tuner.samplers.table import TrialTable
 from tuner.space import Choice, Space
 from tuner.trial import Params, Trial
 
-GLOBAL, LOCAL, BRANCH = "gp", "gp local", "gp branch"
+GLOBAL, LOCAL, ELSEWHERE = "gp", "gp local", "gp elsewhere"
 """The origins of trials that the model proposed."""
 
 GLOBAL_EVERY = 3

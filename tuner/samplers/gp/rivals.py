@@ -1,0 +1,127 @@
+"""Where else to look once the best has stalled: other branches of the space, and other valleys.
+
+Either may hold the optimum behind poor first trials, and the model, which expects a poor loss far
+from good trials, would never look.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from tuner.samplers.gp.features import features_of
+from tuner.samplers.gp.history import FULL, History
+from tuner.samplers.gp.opening import ELSEWHERE
+from tuner.space import Space
+from tuner.space.parameters import Array, Parameter
+
+APART = 0.25
+"""A trial heads a valley if no better one is this near in every range, as a share of it."""
+_STALLED = 1e-3
+"""The gain that counts as none, as a share of how far the first trials are above the best."""
+_PROGRESS = 0.7
+"""A rival progresses when a trial cuts its distance from the best loss to this share."""
+_IN_BRANCH, _IN_VALLEY = 0.4, 0.3
+"""The radius of a search, before any trial without progress."""
+
+
+class Rival(NamedTuple):
+    """Trials to improve on, apart from the best. The one with the least `wait` is next."""
+
+    wait: float
+    rows: np.ndarray
+    radius: float
+
+
+class Standings:
+    """A study's own feasible trials, by their gaps to the best. A `patient` one stalls later."""
+
+    def __init__(self, space: Space, history: History, patient: bool) -> None:
+        self._space, self._features = space, features_of(space)
+        self._history, self._patient = history, patient
+        self._rows = np.flatnonzero((history.source == FULL) & history.feasible)
+        self._codes, losses = history.codes[self._rows], history.outcomes[self._rows, 0] / 2
+        self._gaps = losses - losses.min(initial=np.inf)
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the latest trials, other than those spent on rivals, gained next to nothing."""
+        if not len(self._rows):
+            return False
+        gaps, trials = self._gaps, self._history.trials
+        window = 6 + len(self._ranges(self._codes[gaps.argmin()])) + 4 * self._patient
+        own = [at for at, row in enumerate(self._rows) if trials[row].origin != ELSEWHERE][-window:]
+        return len(own) == window and own[0] >= 3 and gaps[: own[0]].min() <= self._negligible
+
+    def rivals(self) -> Iterator[Rival]:
+        """Each set of choices with untried settings, and each valley that has the best's choices.
+
+        A rival waits for its trials without progress, and for the share of trials that beat it.
+        """
+        history, choices = self._history, self._features.choices
+        unscored = np.vstack([history.codes[~history.feasible], history.failed, history.pending])
+        fruitless = _alike(unscored[:, choices])
+        for key, members in _alike(self._codes[:, choices]).items():
+            sizes = [
+                parameter.size or math.inf for parameter in self._ranges(self._codes[members[0]])
+            ]
+            if len(members) + len(fruitless[key]) >= math.prod(sizes):
+                continue
+            if self._gaps[members].min():
+                yield self._rival(np.array(members), len(fruitless[key]), _IN_BRANCH)
+            elif sizes:
+                yield from self._valleys(np.array(members), unscored[fruitless[key]])
+
+    def _valleys(self, members: np.ndarray, unscored: Array) -> Iterator[Rival]:
+        """Each trial joins the valley of the nearest better one, unless that is far."""
+        order, width = (
+            members[np.argsort(self._gaps[members], kind="stable")],
+            len(self._features.ranges),
+        )
+        points = self._features(np.vstack([self._codes[order], unscored]))[:, :width]
+        apart, to_unscored = np.split(
+            cdist(points, points[: len(order)], "chebyshev"), [len(order)]
+        )
+        apart[np.triu_indices(len(order))] = np.inf
+        nearest, distance, heads = apart.argmin(axis=1), apart.min(axis=1), np.arange(len(order))
+        for at in np.flatnonzero(distance < APART):
+            heads[at] = heads[nearest[at]]
+        for head in np.unique(heads)[1:]:
+            if self._gaps[order[head]] > self._negligible:  # Else a range just has no effect.
+                # Short of the better trial, which would draw the search out of this valley.
+                radius = min(_IN_VALLEY, 0.6 * distance[head])
+                spent = (to_unscored[:, head] <= radius).sum()
+                yield self._rival(np.sort(order[heads == head]), spent, radius, valley=True)
+
+    def _rival(self, members: np.ndarray, spent: int, radius: float, valley: bool = False) -> Rival:
+        best = np.minimum.accumulate(self._gaps[members])
+        idle = (best * _PROGRESS <= best[-1]).sum() - 1 + spent
+        beaten_by = (self._gaps < best[-1]).mean()
+        # A poor valley is often a mere slope of the best one, as a poor branch cannot be.
+        wait = idle + (1 + 5 * beaten_by if valley else 2 * beaten_by)
+        return Rival(wait, self._rows[members], radius * 0.8**idle)
+
+    @cached_property
+    def _negligible(self) -> float:
+        usual = np.quantile(self._gaps[:8], 0.5, method="lower")
+        return float(_STALLED / (1 + 2 * self._patient) * usual)
+
+    def _ranges(self, codes: Array) -> list[Parameter]:
+        """The ranges that a setting has, and that vary."""
+        space = self._space
+        active = (index for index in self._features.ranges if not np.isnan(codes[index]))
+        return [space.parameters[space.names[index]] for index in active]
+
+
+def _alike(codes: Array) -> defaultdict[bytes, list[int]]:
+    """The rows that are equal, by their bytes."""
+    groups = defaultdict(list)
+    for row, key in enumerate(map(bytes, codes)):
+        groups[key].append(row)
+    return groups
