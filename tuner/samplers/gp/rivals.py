@@ -68,9 +68,7 @@ class Standings:
         unscored = np.vstack([history.codes[~history.feasible], history.failed, history.pending])
         fruitless = _alike(unscored[:, choices])
         for key, members in _alike(self._codes[:, choices]).items():
-            sizes = [
-                parameter.size or math.inf for parameter in self._ranges(self._codes[members[0]])
-            ]
+            sizes = [one.size or math.inf for one in self._ranges(self._codes[members[0]])]
             if len(members) + len(fruitless[key]) >= math.prod(sizes):
                 continue
             if self._gaps[members].min():
@@ -80,14 +78,10 @@ class Standings:
 
     def _valleys(self, members: np.ndarray, unscored: Array) -> Iterator[Rival]:
         """Each trial joins the valley of the nearest better one, unless that is far."""
-        order, width = (
-            members[np.argsort(self._gaps[members], kind="stable")],
-            len(self._features.ranges),
-        )
-        points = self._features(np.vstack([self._codes[order], unscored]))[:, :width]
-        apart, to_unscored = np.split(
-            cdist(points, points[: len(order)], "chebyshev"), [len(order)]
-        )
+        order = members[np.argsort(self._gaps[members], kind="stable")]
+        width = len(self._features.ranges)
+        points, others = (self._features(c)[:, :width] for c in (self._codes[order], unscored))
+        apart, to_unscored = cdist(points, points, "chebyshev"), cdist(others, points, "chebyshev")
         apart[np.triu_indices(len(order))] = np.inf
         nearest, distance, heads = apart.argmin(axis=1), apart.min(axis=1), np.arange(len(order))
         for at in np.flatnonzero(distance < APART):
