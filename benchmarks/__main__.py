@@ -12,7 +12,7 @@ from benchmarks.harness import Figure, rounded
 
 PAGE = Path(__file__).parents[1] / "docs" / "figures.md"
 LONG = ("endurance", "trials")
-"""These take from ten minutes to hours, and run only when named."""
+"""These take long, and run only when named."""
 
 
 def suites() -> list[str]:

@@ -13,8 +13,11 @@ files tell our sampler that there is no noise; the peers are told nothing.
 
 Intervals are 95%, by resampling seeds. The sampler was not tuned on the tasks "set aside".
 One of them, `online-lp-baselines`, did show a weakness with many kinds, which was then mended on
-other instances and other mixes of kinds. Every searcher has ten seeds. Curves are kept in
-`benchmarks/trials/.curves`; without them this suite takes about three hours, most of it BoTorch's.
+other instances and other mixes of kinds. Every searcher has ten seeds.
+
+Our searches are run each time, which takes a few minutes. The peers' curves are kept in
+`benchmarks/trials/recorded/`, and are run again if their task, version or first setting changes.
+Empty that folder to run them all, which takes about two hours, most of it BoTorch's.
 """
 
 from collections.abc import Iterable

@@ -1,20 +1,18 @@
-"""Runs a search once and keeps its curve on disk, since the peers take hours in all."""
+"""One search on one task, as the curve of its best true loss so far."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
-from functools import cache
-from pathlib import Path
+from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-import tuner.samplers
+import tuner
 from benchmarks.trials.oco import OcoTask
-from benchmarks.trials.peers import PEERS
+from benchmarks.trials.peers import PACKAGES, PEERS
+from benchmarks.trials.records import digest, recorded
 from benchmarks.trials.tasks import Task
 from tuner.running.plan import Looks
 from tuner.space.parameters import Array
@@ -22,7 +20,6 @@ from tuner.trial import Params
 
 TRIALS = 60
 CHECKPOINTS = (15, 30, 60)
-CACHE = Path(__file__).parent / ".curves"
 
 
 class Recorder:
@@ -45,69 +42,23 @@ class Recorder:
         return [float(true[seen[: end + 1].argmin()]) for end in range(len(seen))]
 
 
-_fingerprints: dict[str, str] = {}
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
-
-
-def fingerprint(task: Task) -> str:
-    """Changes with the task's space, or with its loss at a few fixed settings."""
-    if task.name not in _fingerprints:
-        space = task.space
-        probes = space.draw(np.random.default_rng(0).random((8, len(space.names))))
-        losses = [f"{task.loss(space.decode(codes), 0):.5g}" for codes in probes]
-        ranges = {
-            name: {key: value for key, value in entry.items() if key != "default"}
-            for name, entry in space.describe().items()
-        }
-        text = json.dumps([ranges, losses, task.noise], sort_keys=True)
-        _fingerprints[task.name] = digest(text)
-    return _fingerprints[task.name]
-
-
-def path(task: Task, searcher: str, seed: int) -> Path:
-    return CACHE / f"{task.name}-{fingerprint(task)}" / f"{searcher}-{seed}.json"
-
-
-def peer_path(task: Task, peer: str, seed: int, from_defaults: bool) -> Path:
-    start = f" from {digest(repr(task.space.defaults()))}" if from_defaults else ""
-    return path(task, peer + start, seed)
-
-
-def keep(file: Path, curve: list[float]) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    (CACHE / ".gitignore").write_text("*\n")
-    partial = file.with_suffix(".partial")
-    partial.write_text(json.dumps(curve))
-    partial.replace(file)
-
-
 def peer_curve(task: Task, peer: str, seed: int, from_defaults: bool = False) -> Array:
     """The (TRIALS,) true loss of the peer's best trial so far."""
-    file = peer_path(task, peer, seed, from_defaults)
-    if not file.exists():
+    first = task.space.defaults() if from_defaults else {}
+
+    def measure() -> list[float]:
         loss = Recorder(task, seed)
-        PEERS[peer](task.space, loss, TRIALS, seed, task.space.defaults() if from_defaults else {})
-        keep(file, loss.curve()[:TRIALS])
-    return np.array(json.loads(file.read_text()))
+        PEERS[peer](task.space, loss, TRIALS, seed, first)
+        return loss.curve()[:TRIALS]
 
-
-@cache
-def _our_version() -> str:
-    """Changes with the sampler's source, so that no stale curve of ours is used."""
-    files = sorted(Path(tuner.samplers.__file__).parent.rglob("*.py"))
-    return digest("".join(file.read_text(encoding="utf-8") for file in files))
+    release = f" {version(PACKAGES[peer])}" if peer in PACKAGES else ""
+    start = f", from {digest([f'{c:.5f}' for c in task.space.encode(first)])}" if first else ""
+    return recorded(task, f"{peer}{release}, seed {seed}{start}", measure)
 
 
 def our_curve(task: Task, seed: int, looks: Looks | None = None) -> Array:
     """The (TRIALS,) true loss of our recommendation, by the cost in full trials."""
-    start = digest(repr((task.space.defaults(), looks)))
-    file = path(task, f"ours {_our_version()} {start}", seed)
-    if not file.exists():
-        keep(file, _with_looks(task, seed, looks) if looks else _alone(task, seed))
-    return np.array(json.loads(file.read_text()))
+    return np.array(_with_looks(task, seed, looks) if looks else _alone(task, seed))
 
 
 def _alone(task: Task, seed: int) -> list[float]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 from scipy import stats
@@ -21,6 +22,7 @@ NEVER = 2 * TRIALS
 RESAMPLES = 1000
 
 
+@cache
 def ours(task: Task, looks: Looks | None = None) -> Array:
     return np.array([our_curve(task, seed, looks) for seed in range(SEEDS)])
 

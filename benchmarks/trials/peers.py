@@ -127,3 +127,9 @@ PEERS: dict[str, Search] = {
     "random": random_search,
     "BoTorch": botorch_search,
 }
+PACKAGES = {
+    "Optuna GP": "optuna",
+    "Optuna TPE": "optuna",
+    "hyperopt TPE": "hyperopt",
+    "BoTorch": "botorch",
+}
