@@ -192,6 +192,17 @@ def test_a_deeper_valley_is_found_after_the_first_one_stalls():
     assert sum(found) >= 5, found
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_best_that_still_halves_has_not_stalled_however_poor_the_first_trials(seed):
+    trials = search(
+        dict.fromkeys("abcdef", UNIT), lambda p: math.expm1(30 * bowl(p)), 60, seed=seed
+    )
+    for trial in trials:
+        if trial.origin == "gp elsewhere":
+            assert best(trials[: trial.number]).value > best(trials[: trial.number - 8]).value / 2
+    assert best(trials).value < 1e-3
+
+
 def test_a_neighbourhood_that_was_tried_in_full_hands_over_to_a_global_step():
     space = Space({"i": Int(0, 40), "j": Int(0, 40)})
     trials = search(space, lambda p: (p["i"] - 12) ** 2 + (p["j"] - 30) ** 2, 90)

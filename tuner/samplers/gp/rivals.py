@@ -25,6 +25,8 @@ APART = 0.25
 """A trial heads a valley if no better one is this near in every range, as a share of it."""
 _STALLED = 1e-3
 """The gain that counts as none, as a share of how far the first trials are above the best."""
+_SETTLED = 0.01
+"""And as a share of the best loss, since under wide ranges the first trials dwarf any gain."""
 _PROGRESS = 0.7
 """A rival progresses when a trial cuts its distance from the best loss to this share."""
 _IN_BRANCH, _IN_VALLEY = 0.4, 0.3
@@ -47,7 +49,8 @@ class Standings:
         self._history, self._patient = history, patient
         self._rows = np.flatnonzero((history.source == FULL) & history.feasible)
         self._codes, losses = history.codes[self._rows], history.outcomes[self._rows, 0] / 2
-        self._gaps = losses - losses.min(initial=np.inf)
+        self._best = losses.min(initial=np.inf)
+        self._gaps = losses - self._best
 
     @property
     def stalled(self) -> bool:
@@ -104,7 +107,7 @@ class Standings:
     @cached_property
     def _negligible(self) -> float:
         usual = np.quantile(self._gaps[:8], 0.5, method="lower")
-        return float(_STALLED / (1 + 2 * self._patient) * usual)
+        return float(min(_STALLED * usual, _SETTLED * abs(self._best)) / (1 + 2 * self._patient))
 
     def _ranges(self, codes: Array) -> list[Parameter]:
         """The ranges that a setting has, and that vary."""
