@@ -262,16 +262,21 @@ def test_a_changed_argument_of_a_partial_is_an_edit(tmp_path):
 
 
 SCRIPT = """
-import time
-TRIALS, BATCHES = 2, 0
-BASE = 5
-EPOCHS: int = 2 * BASE
-CONFIG = {"depth": 3}
+import functools, time
+TRIALS, BASE = 2, 5
+if True:
+    EPOCHS: int = 2 * BASE
+CONFIG = {"depth": 3, "trials": 2, "began": time.time()}
 CONFIG["width"] = 7
 BEGAN = time.time()
 real = 1
-def depth(): return CONFIG["depth"]
-def loss(p): return (EPOCHS * depth() * p["x"] + 0 * BEGAN).real
+@functools.cache
+def depth(): return CONFIG["depth"] + 11
+def plainly(function): return lambda p: function(p)
+@plainly
+def loss(p): return (EPOCHS * depth() * p["x"] + 0 * BEGAN + 13).real
+report = dict(trials=20)
+CONFIG["best"] = report["trials"]
 """
 
 
@@ -279,11 +284,15 @@ def loss(p): return (EPOCHS * depth() * p["x"] + 0 * BEGAN).real
     ("old", "new", "is_edit"),
     [
         ("2 * BASE", "3 * BASE", True),
-        ("BASE = 5", "BASE = 50", True),
+        ("= 2, 5", "= 2, 50", True),
         ('"depth": 3', '"depth": 4', True),
         ("= 7", "= 8", True),
-        ("BASE = 5", "BASE = (  # Layout is no edit.\n  5)", False),
-        ("= 2, 0", "= 20, 0", False),
+        ("+ 11", "+ 12", True),
+        ("+ 13", "+ 14", True),
+        (": int = 2 * BASE", " = (  # Layout is no edit.\n  2 * BASE)", False),
+        ("= 2, 5", "= 20, 5", False),
+        ('"trials": 2', '"trials": 3', False),
+        ("trials=20", "trials=30", False),
         ("real = 1", "real = 2", False),
     ],
 )
@@ -299,6 +308,11 @@ def test_a_constant_that_the_objective_reads_is_part_of_its_code(tmp_path, old, 
             run(SCRIPT.replace(old, new), 2)
     else:
         assert run(SCRIPT.replace(old, new), 2).folder == first.folder
+
+
+def test_a_constant_too_deep_to_print_does_not_stop_a_study(tmp_path):
+    (tmp_path / "deep.py").write_text(f"C = {'+'.join('1' * 600)}\ndef loss(p): return C")
+    assert search(runpy.run_path(str(tmp_path / "deep.py"))["loss"], trials=1).best.value == 600
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the hash is of 3.11's bytecode")

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import ast
 import dis
 import functools
 import hashlib
 import inspect
-import linecache
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from numbers import Number
 from types import CodeType, FunctionType
 from typing import Any
 
 from tuner.running.command import Command
 from tuner.running.jobs import is_batched
+from tuner.store.constants import constants_of
 
 
 def code_of(objective: Any) -> str | None:
-    """`BODY-CONSTANTS`: what a function and its module's helpers do, and with which constants.
+    """`BODY-REST`: what a function and its plain helpers do; and constants and wrapped functions.
 
-    The body is taken from the compiled code, which notebook cells and lambdas have too, and which
-    comments and layout do not change. None for a batch objective, which says what it is through
-    `About`, and for a callable that is not written in Python.
+    Functions count by their compiled code, which notebook cells and lambdas have too, and which
+    comments do not change. None for a batch objective, which says what it is through `About`, and
+    for a callable that is not written in Python.
     """
     if is_batched(objective):
         return None
@@ -37,21 +37,14 @@ def code_of(objective: Any) -> str | None:
         root = getattr(type(objective), "__call__", None)  # noqa: B004 (the method is wanted)
     if not isinstance(root, FunctionType):
         return None
-    body, functions, names = list[str | bytes](), [root], set[str]()
-    for function in functions:
-        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        body.append(repr(list(filter(_plain, defaults))))
-        for code in _nested(function.__code__):
-            constants = [_stable(c) for c in code.co_consts if not isinstance(c, CodeType)]
-            body += [code.co_code, repr((constants, code.co_names))]
-            names.update(_globals_read(code))
-            for helper in map(function.__globals__.get, code.co_names):
-                if not isinstance(helper, FunctionType) or helper in functions:
-                    continue
-                if helper.__globals__ is root.__globals__:
-                    functions.append(helper)
-    arguments = [repr(pair) for pair in bound if _plain(pair[1])]
-    return f"{_digest(body)}-{_digest([*arguments, *_assignments(root, names)])}"
+    functions = _reached(root, _named_or_wrapped)
+    codes = [code for function in functions for code in _nested(function.__code__)]
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    keys = {key for code in codes for key in code.co_consts if isinstance(key, str)}
+    arguments = [f"{key}={value}" for key, value in bound if isinstance(value, Number | str)]
+    rest = [*_bodies(functions), *arguments, *constants_of(root, names, keys)]
+    return f"{_digest(_bodies(_reached(root, _named)))}-{_digest(rest)}"
 
 
 def unedited(stored: str | None, code: str) -> bool:
@@ -59,42 +52,49 @@ def unedited(stored: str | None, code: str) -> bool:
     return stored in (None, code, code.partition("-")[0])
 
 
-def _assignments(function: FunctionType, names: set[str]) -> list[str]:
-    """The top-level statements of a function's file that set these names, or what those read.
-
-    Their text counts and their values do not, so that a clock or a temporary folder is no edit.
-    """
-    try:
-        with warnings.catch_warnings(action="ignore"):  # The file has had its warnings.
-            linecache.checkcache(file := function.__code__.co_filename)
-            statements = ast.parse("".join(linecache.getlines(file))).body
-    except SyntaxError:  # A notebook's cell may hold more than Python.
-        return []
-    found = []
-    for statement in reversed(statements):
-        if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
-            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-            if not names.isdisjoint(_names(targets)):
-                names = names | _names([statement])
-                found.append(ast.unparse(statement))
-    return sorted(found)
+def _reached(
+    root: FunctionType, used_by: Callable[[FunctionType], Iterable[object]]
+) -> list[FunctionType]:
+    """`root`, and the functions of its module that it uses, directly or not."""
+    functions = [root]
+    for function in functions:
+        for helper in used_by(function):
+            if not isinstance(helper, FunctionType) or helper in functions:
+                continue
+            if helper.__globals__ is root.__globals__:
+                functions.append(helper)
+    return functions
 
 
-def _globals_read(code: CodeType) -> Iterator[str]:
-    return (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+def _named(function: FunctionType) -> Iterator[object]:
+    for code in _nested(function.__code__):
+        yield from map(function.__globals__.get, code.co_names)
 
 
-def _names(nodes: Iterable[ast.AST]) -> set[str]:
-    return {part.id for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)}
+def _named_or_wrapped(function: FunctionType) -> Iterator[object]:
+    """Also what a decorator hides, behind `__wrapped__` or in its closure."""
+    used = list(_named(function))
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The cell is still empty.
+            used.append(cell.cell_contents)
+    for helper in used:
+        yield helper
+        if callable(helper) and "__wrapped__" in getattr(helper, "__dict__", ()):
+            yield inspect.unwrap(helper)
 
 
-def _plain(value: object) -> bool:
-    return type(value) in (bool, int, float, str)
+def _bodies(functions: list[FunctionType]) -> Iterator[str | bytes]:
+    for function in functions:
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        yield repr([value for value in defaults if type(value) in (bool, int, float, str)])
+        for code in _nested(function.__code__):
+            constants = [_stable(c) for c in code.co_consts if not isinstance(c, CodeType)]
+            yield from (code.co_code, repr((constants, code.co_names)))
 
 
 def _digest(parts: Iterable[str | bytes]) -> str:
-    data = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
-    return hashlib.sha256(data).hexdigest()[:12]
+    encoded = (p.encode(errors="backslashreplace") if isinstance(p, str) else p for p in parts)
+    return hashlib.sha256(b"".join(encoded)).hexdigest()[:12]
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -70,7 +70,8 @@ def _matching_version(
         return None
     raise InputError(
         f"The objective of study {name!r} has been edited since its {results} results were "
-        'recorded. If they still hold, continue: pass --edited continue, or edited="continue" '
+        "recorded: its code, a constant that it reads, or an argument bound to it. "
+        'If they still hold, continue: pass --edited continue, or edited="continue" '
         "in Python. If not, start afresh, which keeps them apart: --edited afresh, or "
         'edited="afresh".'
     )
