@@ -92,6 +92,12 @@ class Setting:
         """The observation (..., n), with `blank` where it is missing."""
         return torch.where(observed.isnan(), self.blank, observed)
 
+    def carried(self, signal: Tensor) -> Tensor:
+        """The signal (..., T, n), with each missing number of a constraint as it last was."""
+        if self.varying == "nothing":
+            return signal
+        return carried_forward(signal, self.features or self.size)
+
     def cost_part(self, observed: Tensor) -> Tensor:
         """The part of an observation that the loss reads."""
         if self.varying == "nothing":
@@ -113,6 +119,17 @@ class Setting:
             return self.region
         rows = self.constraints_in(observed)
         return Region(self.domain, rows) if self.varying == "rows" else self.region.limited(rows.b)
+
+
+def carried_forward(signal: Tensor, first: int) -> Tensor:
+    """The signal (..., T, n), with each gap in the columns from `first` on filled from above."""
+    part = signal[..., first:]
+    missing = part.isnan()
+    if not missing.any():
+        return signal
+    rounds = torch.arange(part.shape[-2], device=signal.device)[:, None]
+    latest = torch.where(missing, 0, rounds).cummax(-2).values
+    return torch.cat([signal[..., :first], part.gather(-2, latest)], -1)
 
 
 class Feedback:

@@ -81,6 +81,7 @@ def simulate(
     start = setting.domain.middle if start is None else start
     _check(setting, signal, start, warm_up)
     algorithm.check(setting)
+    signal = setting.carried(signal)
     batch = torch.Size(np.broadcast_shapes(signal.shape[:-2], start.shape[:-1]))
     require_at_most("lanes", batch.numel(), MAX_LANES, "Run fewer settings or scenarios at once")
     state = algorithm.init(setting, start.expand(*batch, -1).clone())

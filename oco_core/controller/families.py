@@ -34,6 +34,9 @@ class Smoothed:
             raise SolverError(f"{self.algorithm} chose {action.tolist()}, which is not allowed.")
         return action, state
 
+    def completed(self, observed: Tensor, latest: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        return observed, None
+
     def update(self, state: Any, action: Tensor, observed: Tensor) -> Any:
         return self.algorithm.update(self.problem, state, observed)
 
@@ -55,6 +58,14 @@ class Constrained:
 
     def decide(self, state: Any, forecast: Tensor) -> tuple[Tensor, Any]:
         return self.algorithm.decide(self.problem, state, self.problem.filled(forecast[0]))
+
+    def completed(self, observed: Tensor, latest: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The observation with missing limits as they last were, and what to remember of it."""
+        if self.problem.varying == "nothing":
+            return observed, None
+        if latest is not None:
+            observed = self.problem.carried(torch.stack([latest, observed]))[1]
+        return observed, observed
 
     def update(self, state: Any, action: Tensor, observed: Tensor) -> Any:
         feedback = constrained.Feedback(self.problem, action, observed)

@@ -40,6 +40,7 @@ class Controller:
         problem: A `smoothed.Tracking` or a `constrained.Setting`.
         algorithm_state: With `predictor_state`, from `init` or from a simulation of one lane.
         forecast: The outside forecasts known before the coming round, if the predictor takes any.
+        latest: The latest observation, whose limits stand in for any that the next one lacks.
         rounds: How many rounds have been played.
         about: Plain data to keep in the file, such as the names of the columns.
 
@@ -55,6 +56,7 @@ class Controller:
         predictor_state: Any,
         *,
         forecast: Any = None,
+        latest: Tensor | None = None,
         rounds: int = 0,
         about: Mapping[str, Any] | None = None,
     ) -> None:
@@ -65,6 +67,7 @@ class Controller:
         self._like = self._signal_like(predictor_state)
         self.inputs: int = self._family.inputs or self._like.shape[-1]
         """How many numbers make an observation."""
+        self._latest = None if latest is None else self._family.completed(latest, None)[1]
         self._round = self._plan(algorithm_state, predictor_state, self._outside(forecast, None))
 
     @property
@@ -90,7 +93,8 @@ class Controller:
         `forecast` has an entry for each round ahead, starting with the round being decided.
         Earlier forecasts cover what it lacks. A controller that takes none ignores it.
         """
-        now, observed = self._round, self._observed(observation)
+        now = self._round
+        observed, latest = self._family.completed(self._observed(observation), self._latest)
         outside = self._outside(forecast, None if now.outside is None else now.outside[1:])
         if forecast is None and outside is not None and outside[0].isnan().all():
             warnings.warn(
@@ -105,7 +109,7 @@ class Controller:
             )
             predicting = self.predictor.update(self._own(now.predictor_state), observed, given)
             self._round = self._plan(acting, predicting, outside)
-        self.rounds += 1
+        self.rounds, self._latest = self.rounds + 1, latest
         return self.decision
 
     def revise(self, forecast: Any) -> Decision:
@@ -127,6 +131,7 @@ class Controller:
             "rounds": self.rounds,
             "decision": self.decision,
             "forecast": self._round.outside,
+            "latest": self._latest,
             "algorithm_state": self._round.algorithm_state,
             "predictor_state": self._round.predictor_state,
         }
@@ -160,6 +165,7 @@ class Controller:
             decode(saved["algorithm_state"], folder, acting),
             decode(saved["predictor_state"], folder, predicting),
             forecast=decode(saved["forecast"], folder),
+            latest=decode(saved.get("latest"), folder),
             rounds=saved["rounds"],
             about=saved["about"],
         )

@@ -122,6 +122,37 @@ def test_a_limit_may_be_a_column_and_the_comparator_meets_it_in_every_round():
     assert simulation.metrics["static_cost"] == pytest.approx(static.fun)
 
 
+def test_a_missing_limit_is_the_latest_one_in_a_study_and_in_its_controller(tmp_path):
+    whole = pd.DataFrame({"x": COSTS[:, 0], "y": COSTS[:, 1], "cap": np.linspace(1.5, -1, 48)})
+    gaps = whole.assign(cap=whole["cap"].drop([10, 29, 30, 31, 36, 37]))
+
+    def task(frame):
+        return linear({"step": 0.3, "penalty": 1.0}, trace=frame, b=["cap"], held_out=0.1)
+
+    simulation, expected = task(gaps).simulate({}), task(gaps.ffill()).simulate({})
+    np.testing.assert_array_equal(simulation.decisions, expected.decisions)
+    excess = (simulation.decisions.sum(1) - gaps["cap"].ffill()).clip(0)
+    assert simulation.metrics["violation"] == pytest.approx(excess.sum())
+
+    live, decisions = task(gaps[:30]).controller({}), []
+    for row in gaps[30:].to_numpy():
+        live.save(tmp_path / "controller.json")
+        live = Controller.load(tmp_path / "controller.json")
+        decisions.append(live.decision)
+        live.step(row)
+    np.testing.assert_allclose(decisions, expected.decisions[30:], atol=1e-9)
+
+
+@pytest.mark.parametrize("upper", [10, 1e9])
+def test_the_start_is_the_feasible_point_nearest_the_centre(upper):
+    task = linear({"kind": "ogd"}, lower=0, upper=upper)
+    simulation = task.simulate({})
+    np.testing.assert_allclose(simulation.decisions[0], [0.25, 0.25], atol=1e-6)
+    assert simulation.metrics["violation"] == 0
+    # Trials from the centre, in a stored study, are kept apart from these.
+    assert task.about.identity.keys() - linear({"kind": "ogd"}).about.identity.keys() == {"start"}
+
+
 def test_cheating_lowers_regret_but_not_the_goal_even_where_the_shadow_price_is_zero():
     costs = np.tile([[-1.0, -1.0]] * 4 + [[1.1, 1.1]] * 4, (6, 1))
     task = linear({"step": 2.0}, {"kind": "perfect"}, trace=costs[:43], held_out=0.25)

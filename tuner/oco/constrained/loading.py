@@ -59,7 +59,7 @@ def _probes(setting: Setting) -> Tensor:
 def starting_point(problem: ConstrainedProblem, setting: Setting) -> Tensor:
     domain = setting.domain
     if problem.initial is None:
-        return domain.middle
+        return _nearest_feasible(setting)
     start = vector("initial", problem.initial, setting.size, domain.middle)
     nearest = domain.project(start)
     size = float(start.norm()) if isinstance(domain, Box) else domain.reach  # a box may be huge
@@ -69,6 +69,21 @@ def starting_point(problem: ConstrainedProblem, setting: Setting) -> Tensor:
             f"The nearest point inside is {nearest.tolist()}."
         )
     return nearest
+
+
+def _nearest_feasible(setting: Setting) -> Tensor:
+    """The centre, or the nearest point that keeps the constraints as first expected, if any."""
+    centre, region = setting.domain.middle, setting.region
+
+    def excess(action: Tensor) -> float:
+        return float(Feedback(setting, action, setting.blank).scored_values.relu().sum())
+
+    if not excess(centre):
+        return centre
+    nearest = centre
+    for _ in range(2):  # From the centre of a huge box, the first answer has lost its digits.
+        nearest = region.project(nearest, nearest, region.cold(centre))[0]
+    return nearest if excess(nearest) <= 1e-9 * excess(centre) else centre
 
 
 def read_parts(

@@ -40,7 +40,8 @@ class ConstrainedProblem(Problem):
     """A subclass gives `model`, and `draw` to generate data or `read` to take the user's."""
 
     initial: float | list[float] | None = Field(
-        None, description="where the algorithm starts (default: the centre of the domain)"
+        None,
+        description="where the algorithm starts (default: the feasible point nearest the centre)",
     )
     warm_up: int = Field(0, ge=0, description="leading rounds that are run but not scored")
     violation_price: float | None = Field(

@@ -6,6 +6,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ from tuner.oco.constrained.scoring import METRICS, Path, Scorer
 from tuner.oco.problems import blaming
 from tuner.oco.task import HeldOut, OcoTask, Simulation
 from tuner.studyfile.document import StudyFile
+from tuner.task import About
 from tuner.trial import Params, Result
 
 if TYPE_CHECKING:
@@ -100,6 +102,13 @@ class ConstrainedTask(OcoTask):
         given = self.file.head.objectives
         names = sorted(given or (), key=lambda name: "violation" not in name)
         return {name: given[name] for name in names} if isinstance(given, dict) else names or None
+
+    @property
+    def about(self) -> About:
+        about = super().about
+        if self.problem.initial is not None or self.start.equal(self.known.domain.middle):
+            return about
+        return replace(about, identity={**about.identity, "start": "nearest feasible"})
 
     def check_tunable(self) -> None:
         with blaming(self.file.where("problem")):
@@ -198,6 +207,7 @@ class ConstrainedTask(OcoTask):
             end.algorithm_state,
             end.predictor_state.states[-1],
             forecast=supplied,
+            latest=signal[-1],
             rounds=len(signal),
             about=None if trace is None else {"columns": list(trace.columns)},
         )

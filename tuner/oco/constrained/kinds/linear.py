@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
+import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
 from oco_core.constrained import Ball, Box, Constraints, Domain, Simplex
+from oco_core.constrained.setting import carried_forward
 from oco_core.errors import SettingError
 from tuner.errors import nearest
 from tuner.oco import traces
@@ -97,6 +99,7 @@ class Linear(ConstrainedProblem, traces.TraceKeys):
         rounds = len(trace.values)
         b = [columns[one] if isinstance(one, str) else np.full(rounds, one) for one in self.b]
         values = np.column_stack([*(columns[name] for name in costs), *b])
+        values = carried_forward(torch.from_numpy(values), len(costs)).numpy()
         return replace(trace, values=values, columns=(*costs, *map(str, self.b)))
 
     def hints(self, file: StudyFile, trace: Trace) -> tuple[np.ndarray, str] | None:
