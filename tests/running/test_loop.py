@@ -149,13 +149,14 @@ def test_a_failed_lane_spares_the_rest(bad):
     assert "no rows" in study.trials[1].error
 
 
-def test_cheap_looks_count_by_their_cost_and_the_best_are_run_in_full():
+def test_cheap_looks_count_by_their_cost_and_the_best_is_run_in_full():
     objective = Lanes()
     study = search(objective, sampler="random", trials=8, looks=Looks(10, 0.2), starts=[{"x": 1}])
     assert objective.calls == [(4, 0.2), (4, 0.2), (2, 0.2), (4, 1.0), (2, 1.0)]
     looks, full = study.trials[:10], study.trials[10:]
-    best_looks = sorted(looks, key=lambda trial: trial.value)[:3]
-    assert [trial.params for trial in full[:4]] == [t.params for t in (looks[0], *best_looks)]
+    best_look = min(looks, key=lambda trial: trial.value)
+    assert [trial.params for trial in full[:2]] == [looks[0].params, best_look.params]
+    assert [trial.origin for trial in full[1:3]] == ["promoted", "random"]
     assert study.best.share == 1
     with pytest.raises(tuner.InputError, match="use up all 2 trials"):
         search(objective, trials=2, looks=Looks(10, 0.2))
