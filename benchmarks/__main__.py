@@ -6,6 +6,7 @@ import inspect
 import os
 import pkgutil
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.harness import Figure, rounded
@@ -55,7 +56,7 @@ def main() -> None:
     for suite in args.suite or suites():
         module = importlib.import_module(f"benchmarks.{suite}")
         figures = list(module.run())
-        everything += figures
+        everything += [replace(figure, name=f"{suite}: {figure.name}") for figure in figures]
         section = (
             f"## {suite}\n\n`python -m benchmarks {suite}`\n\n"
             f"{inspect.getdoc(module)}\n\n{markdown(figures)}"
@@ -67,6 +68,9 @@ def main() -> None:
         targets = [figure for figure in everything if figure.margin is not None]
         print("## Targets, worst first\n")
         print(markdown(sorted(targets, key=lambda figure: figure.margin or 0)))
+        compared = [figure for figure in everything if figure.lead is not None]
+        print("\n## Beside a peer, worst first\n")
+        print(markdown(sorted(compared, key=lambda figure: figure.lead or 0)))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ class Figure:
         value: The headline number; with the unit "×", how many times faster we are.
         target: What `value` should reach, or stay under if `at_most`.
         detail: The raw numbers behind it.
+        lead: How many times faster we are than a peer, if one was timed.
     """
 
     name: str
@@ -24,14 +25,21 @@ class Figure:
     target: float | None = None
     at_most: bool = False
     detail: str = ""
+    lead: float | None = None
 
     @classmethod
     def speed_up(
-        cls, name: str, ours: float, peer: str, theirs: float, target: float | None = None
+        cls,
+        name: str,
+        ours: float,
+        peer: str,
+        theirs: float,
+        target: float | None = None,
+        more: str = "",
     ) -> "Figure":
-        """From two times in seconds, for the same work."""
-        detail = f"{duration(ours)}; {peer} {duration(theirs)}"
-        return cls(name, theirs / ours, target=target, detail=detail)
+        """From two times in seconds, for the same work; `more` is added to the detail."""
+        detail = f"{duration(ours)}; {peer} {duration(theirs)}{more}"
+        return cls(name, theirs / ours, target=target, detail=detail, lead=theirs / ours)
 
     @property
     def margin(self) -> float | None:

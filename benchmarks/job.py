@@ -95,6 +95,7 @@ def peer_time(folder: str) -> float:
 
 def run() -> Iterable[Figure]:
     if not TAXI.is_file():
+        print(f"The job is not timed, since {TAXI} is absent.", file=sys.stderr)
         return
     ours = min(command_time("run", "taxi.toml") for _ in range(2))
     context = multiprocessing.get_context("spawn")

@@ -3,7 +3,7 @@ length where the file is absent), with 24 leads. A trial is the forecasts, AFHC'
 their cost. The peer is parametrised CVXPY with Clarabel on AFHC's windows alone, one a round, timed
 on a sample. "Largest" is the dearest corner of the search range. Error is the root mean square over
 the leads on the last quarter, as a share of `last-value`'s. A live round is one forecast and one
-update.
+update. "Small" is the same trial on the first 500 rounds.
 """
 
 from collections.abc import Iterable
@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 
 from benchmarks._windows import window_time, with_cvxpy
-from benchmarks.harness import Figure, best_time, duration
+from benchmarks.harness import Figure, best_time, duration, rounded
 from benchmarks.rollouts import LOOKAHEAD, TAXI_COST, TAXI_UNIT, taxi
 from oco_core.hyper import build
 from oco_core.predictors import PREDICTORS, History, Outside, Predictor, forecast_errors, future
 from oco_core.smoothed import AFHC, Tracking, simulate
 
+SMALL = 500
 LARGEST = {"lasso": {"lags": 48, "penalty": 1e-3}, "wiener": {"taps": 200}}
 
 
@@ -49,16 +50,19 @@ def live_round(predictor: Predictor, signal: Tensor, outside: Outside) -> float:
 
 def measure(name: str, predictor: Predictor, signal: Tensor, peer: float) -> Figure:
     # A stand-in for an operator's forecast: the value of a day before.
-    outside = future(torch.cat([signal[:48], signal[:-48]]))
+    earlier = torch.cat([signal[:48], signal[:-48]])
+    outside = future(earlier)
     ours = best_time(lambda: trial(predictor, signal, outside))
     naive = error(PREDICTORS["last-value"](), signal, outside)
-    detail = (
-        f"{duration(ours)}; CVXPY {duration(peer)}; "
+    short = signal[:SMALL]
+    small = best_time(lambda: trial(predictor, short, future(earlier[:SMALL])))
+    more = (
+        f"; small {rounded(peer * SMALL / len(signal) / small)}×; "
         f"error {error(predictor, signal, outside) / naive:.2f}; "
         f"a live round {duration(live_round(predictor, signal, outside))}"
     )
     target = 200 if predictor.kind == "holt-winters" else 50
-    return Figure(f"A trial with {name}", peer / ours, target=target, detail=detail)
+    return Figure.speed_up(f"A trial with {name}", ours, "CVXPY", peer, target, more)
 
 
 def run() -> Iterable[Figure]:

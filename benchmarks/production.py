@@ -94,7 +94,15 @@ def reading(name: str, table: pa.Table, path: Path, target: float | None = None)
     pyarrow.csv.write_csv(table, path)
     ours, theirs = cpu_time(lambda: read_trace(path)), cpu_time(lambda: with_pandas(path))
     detail = f"{duration(ours)}; pandas {duration(theirs)}"
-    return Figure(name, ours / theirs, "× pandas' time", target, at_most=True, detail=detail)
+    return Figure(
+        name,
+        ours / theirs,
+        "× pandas' time",
+        target,
+        at_most=True,
+        detail=detail,
+        lead=theirs / ours,
+    )
 
 
 def peak_gigabytes(path: Path) -> float:

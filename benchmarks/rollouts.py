@@ -21,7 +21,6 @@ import multiprocessing
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -126,10 +125,8 @@ def one_form(name: str, problem: Tracking) -> Iterable[tuple[str | None, Figure]
     for kind in (kind for kind in ALGORITHMS if takes(kind, problem)):
         small = times(kind, 300, 4)
         ours, theirs = times(kind, *((5000, 48) if problem.separable else (600, 12)))
-        detail = (
-            f"{duration(ours)}; CVXPY {duration(theirs)}; small {rounded(small[1] / small[0])}×"
-        )
-        yield kind, Figure(f"{name}: `{kind}`", theirs / ours, detail=detail)
+        more = f"; small {rounded(small[1] / small[0])}×"
+        yield kind, Figure.speed_up(f"{name}: `{kind}`", ours, "CVXPY", theirs, more=more)
 
     yield None, optimum(f"{name}: offline optimum", problem, signal[:1000], start)
 
@@ -145,8 +142,8 @@ def optimum(name: str, problem: Tracking, signal: Tensor, start: Tensor) -> Figu
     whole = partial(with_chords, problem, signal[:, 0].numpy(), reach)
     if not np.array_equal(whole(), plan[:, 0]):
         raise RuntimeError("The peer found another plan, so its time is not for the same job.")
-    figure = Figure.speed_up(name, ours, "CVXPY", best_time(whole, 5, 0.1))
-    return replace(figure, detail=f"{figure.detail}, or {duration(smooth)} without the integers")
+    more = f", or {duration(smooth)} without the integers"
+    return Figure.speed_up(name, ours, "CVXPY", best_time(whole, 5, 0.1), more=more)
 
 
 def rollout_job(signal: Tensor) -> None:

@@ -11,13 +11,13 @@ Under noise each is scored by the true loss of what it recommends: our model's p
 lowest draw. We start at the centre of a space, which on bowls beats a random start. OCO study
 files tell our sampler that there is no noise; the peers are told nothing.
 
-Intervals are 95%, by resampling seeds. The sampler was not tuned on the tasks "set aside".
-One of them, `online-lp-baselines`, did show a weakness with many kinds, which was then mended on
-other instances and other mixes of kinds. Every searcher has ten seeds.
+Intervals are 95%, by resampling seeds. Every searcher has ten seeds. The sampler is not tuned on
+the tasks "set aside". `online-lp-baselines` is not wholly so: the search of other branches answers
+a weakness seen there, though it is tuned on other instances and other mixes of kinds.
 
 Our searches are run each time, which takes a few minutes. The peers' curves are kept in
 `benchmarks/trials/recorded/`, and are run again if their task, version or first setting changes.
-Empty that folder to run them all, which takes about two hours, most of it BoTorch's.
+Empty that folder after a change to `peers.py`; all of them take about two hours, mostly BoTorch's.
 """
 
 from collections.abc import Iterable

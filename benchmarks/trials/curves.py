@@ -53,7 +53,7 @@ def peer_curve(task: Task, peer: str, seed: int, from_defaults: bool = False) ->
 
     release = f" {version(PACKAGES[peer])}" if peer in PACKAGES else ""
     start = f", from {digest([f'{c:.5f}' for c in task.space.encode(first)])}" if first else ""
-    return recorded(task, f"{peer}{release}, seed {seed}{start}", measure)
+    return recorded(task, f"{peer}{release}, {TRIALS} trials, seed {seed}{start}", measure)
 
 
 def our_curve(task: Task, seed: int, looks: Looks | None = None) -> Array:
