@@ -69,7 +69,6 @@ ANY_NUMBER = Between()
 POSITIVE = Between(0, above=True)
 NON_NEGATIVE = Between(0)
 UNIT = Between(0, 1)
-COUNT = Between(1, whole=True)
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,25 @@ def test_bad_arguments_get_one_message(arguments, said):
     assert said in done.err
 
 
+def test_a_file_of_the_wrong_kind_or_place_is_named():
+    assert tuner("run", "study.toml").code == 0
+    Path("folder").mkdir()
+    for arguments, said in [
+        (["inspect", "study.toml"], "is a study file"),
+        (["list", "study", "--csv", "folder"], "--csv folder"),
+    ]:
+        done = tuner(*arguments)
+        assert (done.code, said in done.err) == (2, True)
+
+
+def test_a_baseline_that_the_verdict_prefers_has_its_path_printed():
+    Path("study.toml").write_text(STUDY.replace('"ewma"', '"last-value"'))
+    result = tuner("run", "study.toml", "--json").json
+    assert "so prefer it" in " ".join(result["remarks"])
+    assert oco_core.Controller.load(result["baseline"]).predictor.kind != "last-value"
+    assert result["baseline"] in tuner("run", "study.toml").out
+
+
 def test_a_study_file_saved_by_windows_is_the_same_study():
     first = tuner("run", "study.toml", "--json").json
     Path("study.toml").write_bytes(STUDY.replace("\n", "\r\n").encode("utf-8-sig"))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.cli.output import Output, table
+from tuner.errors import InputError
 from tuner.oco.traces import TraceKeys, add_trace_options, trace_options
 from tuner.studyfile.tables import read_table
 
@@ -20,6 +21,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Output:
     from tuner.oco.traces.summary import summarise
 
+    if args.trace.suffix.lower() == ".toml":
+        raise InputError(
+            f"{args.trace} is a study file. Give the trace that it names, or run `tuner simulate`."
+        )
     summary = summarise(args.trace, read_table(TraceKeys, trace_options(args), "the command"))
     return Output(summary, _text(summary))
 

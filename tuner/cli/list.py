@@ -58,7 +58,10 @@ def _trials(args: Namespace) -> Output:
 
     trials = History.load(folders.find(args.store, args.name, args.version)).trials
     if args.csv:
-        export.write_csv(args.csv, trials)
+        try:
+            export.write_csv(args.csv, trials)
+        except OSError as error:
+            raise InputError(f"--csv {args.csv}: {error.strerror}. Name another file.") from None
     names, rows = export.trial_table(trials)
     shown = [
         [name.partition(".")[2] or name, *map(_cell, cells)]

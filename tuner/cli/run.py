@@ -68,6 +68,7 @@ def _summary(study: Study, best: Trial, findings: Findings) -> dict[str, Any]:
         **findings.figures,
         "pareto": [{**shown(trial), "metrics": trial.metrics} for trial in front],
         "controller": kept("controller.json"),
+        "baseline": kept("controller-baseline.json"),
         "report": kept("report.html"),
         "mlflow": study.link,
     }
@@ -93,7 +94,8 @@ def _text(study: Study, findings: Findings, data: dict[str, Any]) -> str:
         ]
         blocks.append(f"The Pareto front:\n{table([['  trial', *names], *front])}")
     blocks.append(paragraphs([findings.headline, *findings.remarks]))
-    places = [[name.title(), str(data[name])] for name in ("controller", "report") if data[name]]
+    files = ("controller", "baseline", "report")
+    places = [[name.title(), str(data[name])] for name in files if data[name]]
     if data["mlflow"]:
         starter = (
             "run `tuner ui` or `mlflow ui`, and open " if "127.0.0.1" in data["mlflow"] else ""

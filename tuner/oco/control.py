@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_LINE_BYTES = 50_000_000
 _BATCH_BYTES = 4_096
+_SKIPPED = "The decision stands. No round has passed: for a missed reading, send NA."
 
 
 def control(
@@ -49,7 +50,7 @@ def control(
                 try:
                     _obey(controller, line.decode("utf-8-sig").strip())
                 except (OcoError, ValueError, RecursionError) as error:
-                    say(f"line {read}: {str(error).rstrip('.')}. The decision stands.")
+                    say(f"line {read}: {str(error).rstrip('.')}. {_SKIPPED}")
                     refused += 1
                 answers.append(_answer(controller, as_json))
             controller.save(state)

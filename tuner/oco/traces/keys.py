@@ -17,7 +17,8 @@ class TraceKeys(Table):
 
     column: str | list[str] | None = Field(
         default=None,
-        description="the column or columns of values (default: every column of numbers)",
+        description="the column or columns of values (default: those of numbers; for tracking, "
+        "several only if K has a row for each)",
     )
     time: str | list[str] | None = Field(
         default=None,

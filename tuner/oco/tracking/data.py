@@ -185,8 +185,11 @@ def _check_series(path: Path, keys: TrackingKeys, columns: tuple[str, ...]) -> N
     if len(columns) > 1 and keys.column is None and keys.series is None:
         if keys.K is not None and len(keys.K) == len(columns):
             return
-        raise InputError(
-            f"{path} has {len(columns)} series of numbers: {listed(columns, SERIES_SHOWN)}. Name "
-            "the one to follow with --column, or with `column` in [problem], which also takes a "
-            "list."
+        remedy = (
+            "Name the one to follow with --column, or with `column` in [problem], which also "
+            "takes a list."
         )
+        if (rows := len(keys.K or ())) > 1:
+            remedy = f"K has {rows} rows. Give it one for each series, or list {rows} in `column`."
+        names = listed(columns, SERIES_SHOWN)
+        raise InputError(f"{path} has {len(columns)} series of numbers: {names}. {remedy}")
