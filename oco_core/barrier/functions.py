@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import torch
 from numpy.typing import ArrayLike
@@ -22,6 +23,9 @@ def as_float64(numbers: Numbers, device: torch.device | None = None) -> Tensor:
 class Smooth(ABC):
     """k twice-differentiable convex functions of x. Outside its domain a value is NaN or inf."""
 
+    curved = True
+    """False promises that every function is affine, so that no curvature is asked for."""
+
     @abstractmethod
     def value(self, x: Tensor) -> Tensor:
         """Shape (k,)."""
@@ -38,6 +42,8 @@ class Smooth(ABC):
 class Affine(Smooth):
     """Ax - b, for one row or a matrix of rows."""
 
+    curved = False
+
     def __init__(self, A: Numbers, b: Numbers = 0.0) -> None:
         self.A = torch.atleast_2d(as_float64(A))
         b = as_float64(b, self.A.device).flatten()
@@ -51,7 +57,7 @@ class Affine(Smooth):
         self.b = b.expand(len(self.A))
 
     def value(self, x: Tensor) -> Tensor:
-        return self.A @ x - self.b
+        return self.b.addmv(self.A, x, beta=-1)
 
     def jacobian(self, x: Tensor) -> Tensor:
         return self.A
@@ -99,20 +105,29 @@ class Rows(Smooth):
 
     def __init__(self, parts: Sequence[Smooth], sizes: Sequence[int], kept: Tensor) -> None:
         self.parts, self.sizes, self.kept = parts, list(sizes), kept
+        self.curved = any(part.curved for part in parts)
+        self._whole = bool(kept.all())
 
     def value(self, x: Tensor) -> Tensor:
-        return torch.cat([x[:0], *(part.value(x) for part in self.parts)])[self.kept]
+        return self._shown([part.value(x) for part in self.parts] or [x[:0]])
 
     def jacobian(self, x: Tensor) -> Tensor:
-        return torch.cat([x[None][:0], *(part.jacobian(x) for part in self.parts)])[self.kept]
+        return self._shown([part.jacobian(x) for part in self.parts] or [x[None][:0]])
 
     def curvature(self, x: Tensor, weights: Tensor) -> Tensor | None:
-        shares = zip(self.parts, self.spread(weights).split(self.sizes), strict=True)
+        shares = zip(self.parts, self.spread(weights).split_with_sizes(self.sizes), strict=True)
         # A part with no weight may be undefined at x.
-        return total(*(part.curvature(x, share) for part, share in shares if share.any()))
+        bent = ((part, share) for part, share in shares if part.curved and share.any())
+        return total(*(part.curvature(x, share) for part, share in bent))
+
+    def _shown(self, pieces: list[Tensor]) -> Tensor:
+        rows = torch.cat(pieces)
+        return rows if self._whole else rows[self.kept]
 
     def spread(self, weights: Tensor) -> Tensor:
         """Weights of the kept rows as weights of all rows."""
+        if self._whole:
+            return weights
         return weights.new_zeros(len(self.kept)).masked_scatter(self.kept, weights)
 
     def without(self, rows: Tensor) -> "Rows":
@@ -123,4 +138,4 @@ class Rows(Smooth):
 def total(*curvatures: Tensor | None) -> Tensor | None:
     """The sum of Hessians, where None stands for zero."""
     present = [curvature for curvature in curvatures if curvature is not None]
-    return torch.stack(present).sum(0) if present else None
+    return reduce(torch.add, present) if present else None

@@ -1,12 +1,13 @@
 """Following the central path: the minimisers of f - mu sum log(-g) as mu falls to zero."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from oco_core.barrier.functions import Quadratic, Rows, Smooth, total
+from oco_core.barrier.functions import Rows, Smooth, total
 from oco_core.errors import SettingError, SolverError
 
 SHRINK = 0.03  # the factor on mu between centres
@@ -33,17 +34,18 @@ class _Fence(Smooth):
     """|x - middle| <= radius."""
 
     def __init__(self, middle: Tensor, radius: float) -> None:
-        self.middle = middle
-        self.ball = Quadratic(torch.ones_like(middle).diag() / radius**2, b=1.0)
+        self.middle, self.radius = middle, radius
+        self.hessian = torch.full_like(middle, 2 / radius**2).diag()
 
     def value(self, x: Tensor) -> Tensor:
-        return self.ball.value(x - self.middle)
+        away = (x - self.middle) / self.radius
+        return (away @ away - 1)[None]
 
     def jacobian(self, x: Tensor) -> Tensor:
-        return self.ball.jacobian(x - self.middle)
+        return (x - self.middle)[None] * (2 / self.radius**2)
 
     def curvature(self, x: Tensor, weights: Tensor) -> Tensor:
-        return self.ball.curvature(x, weights)
+        return weights * self.hessian
 
 
 def central_path(
@@ -112,22 +114,24 @@ class _Barrier:
         self, x: Tensor, prices: Tensor, mu: float, steps: int
     ) -> tuple[Tensor, Tensor, float] | None:
         """The centre for mu, its multipliers and its duality gap; None if out of reach."""
-        mus = mu * self.weights
+        mus, slack = mu * self.weights, -self.rows.value(x)
         for _ in range(steps):
-            slack, jacobian = -self.rows.value(x), self.rows.jacobian(x) @ self.basis
+            jacobian, central = self.rows.jacobian(x) @ self.basis, mus / slack
             bend = self.objective.curvature(x, x.new_ones(1))
             root = self._root(total(bend, self.rows.curvature(x, prices)))
-            gradient = self.objective.jacobian(x)[0] @ self.basis + (mus / slack) @ jacobian
+            gradient = self.objective.jacobian(x)[0] @ self.basis + central @ jacobian
             stiffness = prices / slack
             step = -_divide(gradient, torch.cat([stiffness.sqrt()[:, None] * jacobian, root]))
             approach = jacobian @ step
             # These make the Lagrangian stationary at x + step, so they are dual feasible if >= 0.
-            new_prices = mus / slack + stiffness * approach
+            new_prices = central.addcmul(stiffness, approach)
             fall = float(-gradient @ step)
-            balance = torch.stack([prices, new_prices]) * slack / mus
-            if fall < 0.01 * mu and (balance - 1).abs().max() < 0.5:
+            if (
+                fall < 0.01 * mu
+                and (torch.stack([prices, new_prices]) / central - 1).abs().max() < 0.5
+            ):
                 return x, new_prices, float(new_prices @ slack + (root @ step).square().sum())
-            moved = self._search(x, self.basis @ step, _reach(slack, -approach), fall, mu)
+            moved = self._search(x, slack, self.basis @ step, _reach(slack, -approach), fall, mu)
             if moved is None:
                 return None
             x, slack = moved
@@ -136,18 +140,18 @@ class _Barrier:
         return None
 
     def _search(
-        self, x: Tensor, step: Tensor, length: float, fall: float, mu: float
+        self, x: Tensor, slack: Tensor, step: Tensor, length: float, fall: float, mu: float
     ) -> tuple[Tensor, Tensor] | None:
         """Halve the step until the barrier falls enough; return the point and its slacks."""
-        value, slack = float(self.objective.value(x)), -self.rows.value(x)
+        value = float(self.objective.value(x))
         rounding = 1e-14 * abs(value) + 1e-4 * mu
         for _ in range(60):
-            moved = x + length * step
+            moved = x.add(step, alpha=length)
             new_slack = -self.rows.value(moved)
             # Hugging a curved boundary would leave room only for tiny steps afterwards.
-            if (new_slack > 0.005 * slack).all():
-                room = self.weights @ (new_slack / slack).log()
-                change = self.objective.value(moved) - value - mu * room
+            if float((kept := new_slack / slack).min()) > 0.005:
+                room = float(self.weights @ kept.log())
+                change = float(self.objective.value(moved)) - value - mu * room
                 if change <= rounding - 0.01 * length * fall:
                     return moved, new_slack
             length /= 2
@@ -156,18 +160,22 @@ class _Barrier:
     def _root(self, hessian: Tensor | None) -> Tensor:
         """R with R'R = the Hessian within the basis."""
         assert hessian is not None  # the fence is curved
+        root: Tensor
+        root, indefinite = torch.linalg.cholesky_ex(within := self.basis.mT @ hessian @ self.basis)
+        if not indefinite and math.isfinite(root.sum()):
+            return root.mT
         if not hessian.isfinite().all():
             raise SettingError(
                 "A function has no second derivative at a feasible point. Use smooth functions, "
                 "and state their domains as inequalities."
             )
-        sizes, axes = torch.linalg.eigh(self.basis.mT @ hessian @ self.basis)
+        sizes, axes = torch.linalg.eigh(within)
         if (sizes < -1e-9 * hessian.abs().max()).any():
             raise SettingError(
                 "The programme is not convex: its Hessian has a negative eigenvalue. To maximise "
                 "a concave function, minimise its negative; write each inequality as convex <= 0."
             )
-        root: Tensor = sizes.abs().sqrt()[:, None] * axes.mT
+        root = sizes.abs().sqrt()[:, None] * axes.mT
         return root
 
 

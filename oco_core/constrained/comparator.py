@@ -121,6 +121,7 @@ class _Moved(barrier.Smooth):
     def __init__(self, rows: Constraints, middle: Tensor, radius: float) -> None:
         Q = None if rows.Q is None else rows.Q * radius**2
         self.rows = Constraints(radius * rows.jacobian(middle), -rows.values(middle), Q)
+        self.curved = Q is not None
 
     def value(self, x: Tensor) -> Tensor:
         return self.rows.values(x).flatten()
