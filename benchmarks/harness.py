@@ -1,5 +1,8 @@
 """What the suites share: a figure with its target, and a timer."""
 
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -60,6 +63,17 @@ def best_time(work: Callable[[], object], repeats: int = 5, budget: float = 2.0)
         if time.perf_counter() - began > budget:
             break
     return min(times)
+
+
+def wall_time(*arguments: str, files: dict[str, str] | None = None, lines: str = "") -> float:
+    """The wall time of Python with these arguments, in a new folder that holds `files`."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in (files or {}).items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        began = time.perf_counter()
+        command = [sys.executable, *arguments]
+        subprocess.run(command, cwd=folder, input=lines.encode(), check=True, capture_output=True)
+        return time.perf_counter() - began
 
 
 def duration(seconds: float) -> str:

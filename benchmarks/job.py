@@ -12,7 +12,6 @@ tuning rounds. It pays nothing for its forecasts, and makes no verdict and no re
 
 import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,7 +19,7 @@ from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.harness import SHARED_DATA, Figure
+from benchmarks.harness import SHARED_DATA, Figure, wall_time
 
 TRIALS, SAMPLE, UNIT = 60, 20, 1000.0
 TAXI = SHARED_DATA / "nab_nyc_taxi.csv"
@@ -38,12 +37,7 @@ kind = "holt-winters"
 
 
 def command_time(*arguments: str) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "taxi.toml").write_text(STUDY, encoding="utf-8")
-        began = time.perf_counter()
-        command = [sys.executable, "-m", "tuner", *arguments]
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-        return time.perf_counter() - began
+    return wall_time("-m", "tuner", *arguments, files={"taxi.toml": STUDY})
 
 
 def peer_time(folder: str) -> float:

@@ -1,25 +1,31 @@
-"""Each mode of the sampler, through each interface, beside a peer that has the mode.
+"""Each mode of the sampler, through Python and hyperopt, beside a peer that has the mode.
 
-A figure is the wall time of a whole search of an instant objective, kept in memory, with imports
-already paid for. The objective is a bowl of 3 parameters (small) or 12 (large), and a search is
-40 trials. Optuna's first ten trials are random, which costs it nothing. Against TPE, which fits no
-Gaussian process, a figure shows what the model costs.
+A figure is the least wall time per trial of a whole search of an instant objective, kept in memory,
+with imports already paid for. The objective is a bowl of 3 parameters (small) or 12 (large), and a
+search is 40 trials. Optuna's first ten trials are random, which costs it nothing, and its GP draws
+conditional parameters at random. A warm start has 30 trials, and pruning sees ten steps. Optuna has
+no early stop to pay for. Against TPE, which fits no Gaussian process, a figure shows what the model
+costs.
 """
 
+import math
 import random
-import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import hyperopt
 import numpy as np
 import optuna
+from hyperopt import hp
 
 import tuner
-from benchmarks.harness import Figure
+from benchmarks.harness import Figure, best_time
+from benchmarks.trials.peers import optuna_setting
+from tuner.space import Space
 
-TRIALS, BATCH = 40, 4
+TRIALS, BATCH, EARLIER, STEPS = 40, 4, 30, 10
 MODES: dict[str, dict[str, Any]] = {
     "plain": {},
     "probability of improvement": {"sampler": "gp-pi"},
@@ -28,77 +34,130 @@ MODES: dict[str, dict[str, Any]] = {
     "two objectives": {"objectives": ["loss", "size"]},
     "batches of four": {},
     "integers and choices": {},
+    "conditional": {},
+    "a failing region": {},
+    "pruning": {"prune": True},
+    "a warm start": {},
+    "an early stop": {"stop_early": True},
+    "TPE": {"sampler": "tpe"},
+    "Sobol": {"sampler": "sobol"},
+    "random": {"sampler": "random"},
 }
+OPTUNAS = {"TPE": "TPE", "Sobol": "QMC", "random": "Random"}
+"""Optuna's sampler for a mode, if it is not its GP."""
 
 
-def measure(params: dict[str, Any], noise: float, draws: random.Random) -> dict[str, float]:
+def measure(mode: str, draws: random.Random, params: dict[str, Any]) -> dict[str, float]:
     x = np.array([len(v) / 3 if isinstance(v, str) else v for v in params.values()])
-    return {"loss": float(((x - 0.3) ** 2).sum()) + draws.gauss(0, noise), "size": x.mean() - 0.2}
+    loss = float(((x - 0.3) ** 2).sum()) + draws.gauss(0, 0.1 * (mode == "noisy"))
+    failed = mode == "a failing region" and params["x0"] < 0.35
+    return {"loss": math.nan if failed else loss, "size": x.mean() - 0.2}
 
 
-def space_of(mode: str, size: int) -> dict[str, Any]:
+def learning_curve(params: dict[str, Any]) -> Iterator[float]:
+    loss = measure("plain", random.Random(0), params)["loss"]
+    yield from (loss + 1 / step for step in range(1, STEPS + 1))
+
+
+def space_of(mode: str, size: int) -> Space:
+    if mode == "conditional":
+        ranges = {
+            f"x{at}": tuner.Real(0, 1, when={"x0": "a" * (1 + at % 2)}) for at in range(1, size)
+        }
+        return Space({"x0": tuner.Choice(["a", "aa"]), **ranges})
     mixed = [tuner.Real(0, 1), tuner.Int(-4, 4), tuner.Choice(["a", "bb", "ccc"])]
     kinds = mixed if mode == "integers and choices" else mixed[:1]
-    return {f"x{at}": kinds[at % len(kinds)] for at in range(size)}
+    return Space({f"x{at}": kinds[at % len(kinds)] for at in range(size)})
 
 
-def ours(mode: str, size: int, trials: int = TRIALS) -> None:
-    study, draws = tuner.Study(space_of(mode, size), store=None, **MODES[mode]), random.Random(0)
-    while len(study.trials) < trials:
-        for trial in study.ask_many(BATCH if mode == "batches of four" else 1):
-            study.tell(trial, measure(trial.params, 0.1 * (mode == "noisy"), draws))
-
-
-def optunas(mode: str, size: int, trials: int = TRIALS) -> None:
-    limit = (lambda trial: [trial.user_attrs["size"]]) if mode == "a limit" else None
-    names, draws = MODES[mode].get("objectives", ["loss"]), random.Random(0)
-    sampler = optuna.samplers.GPSampler(seed=0, constraints_func=limit)
-    study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(names))
-    ranges = {name: distribution(parameter) for name, parameter in space_of(mode, size).items()}
-    while len(study.trials) < trials:
-        for trial in [study.ask(ranges) for _ in range(BATCH if mode == "batches of four" else 1)]:
-            metrics = measure(trial.params, 0.1 * (mode == "noisy"), draws)
-            trial.set_user_attr("size", metrics["size"])
-            study.tell(trial, [metrics[name] for name in names])
-
-
-def distribution(parameter: Any) -> Any:
-    if isinstance(parameter, tuner.Choice):
-        return optuna.distributions.CategoricalDistribution(parameter.options)
-    whole = isinstance(parameter, tuner.Int)
-    kind = optuna.distributions.IntDistribution if whole else optuna.distributions.FloatDistribution
-    return kind(parameter.low, parameter.high)
-
-
-def fmin(algo: Any, size: int) -> None:
-    space, draws = (
-        {f"x{at}": hyperopt.hp.uniform(f"x{at}", 0, 1) for at in range(size)},
-        random.Random(0),
+def ours(mode: str, size: int) -> int:
+    space, objective = space_of(mode, size), partial(measure, mode, random.Random(0))
+    search = partial(tuner.minimize, space=space, store=None, progress=False)
+    if mode == "batches of four":
+        study = tuner.Study(space, store=None)
+        while len(study.trials) < TRIALS:
+            for trial in study.ask_many(BATCH):
+                study.tell(trial, objective(trial.params))
+        return TRIALS
+    options = MODES[mode]
+    if mode == "a warm start":
+        options = {"warm_start": search(objective, trials=EARLIER, sampler="random")}
+    return len(
+        search(learning_curve if mode == "pruning" else objective, trials=TRIALS, **options).trials
     )
+
+
+def optunas(mode: str, size: int) -> int:
+    space, draws = space_of(mode, size), random.Random(0)
+    names = MODES[mode].get("objectives", ["loss"])
+
+    def finish(trial: Any, params: dict[str, Any]) -> None:
+        for step, value in enumerate(learning_curve(params) if mode == "pruning" else ()):
+            trial.report(value, step)
+            if trial.should_prune():
+                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+                return
+        metrics = measure(mode, draws, params)
+        trial.set_user_attr("size", metrics["size"])
+        study.tell(trial, [metrics[name] for name in names])
+
+    def run_batches(count: int, size: int) -> None:
+        for _ in range(count):
+            asked = [(trial := study.ask(), optuna_setting(space, trial)) for _ in range(size)]
+            for trial, params in asked:
+                finish(trial, params)
+
+    study = optuna.create_study(
+        sampler=optuna.samplers.RandomSampler(0), directions=["minimize"] * len(names)
+    )
+    run_batches(EARLIER * (mode == "a warm start"), 1)
+    limit = {"constraints_func": lambda t: [t.user_attrs["size"]]} if mode == "a limit" else {}
+    study.sampler = getattr(optuna.samplers, f"{OPTUNAS.get(mode, 'GP')}Sampler")(seed=0, **limit)
+    batch = BATCH if mode == "batches of four" else 1
+    run_batches(TRIALS // batch, batch)
+    return TRIALS
+
+
+def hyperopt_space(mode: str, size: int) -> Any:
+    ranges = [(f"x{at}", hp.uniform(f"x{at}", 0, 1)) for at in range(size)]
+    if mode == "a nested choice":
+        return hp.choice("branch", [dict(ranges[::2]), dict(ranges[1::2])])
+    return dict(ranges)
+
+
+def fmin(algo: Any, mode: str, size: int) -> int:
+    objective, space = partial(measure, mode, random.Random(0)), hyperopt_space(mode, size)
+    if mode == "its space in `minimize`" and algo is tuner.suggest:
+        return len(tuner.minimize(objective, space, TRIALS, store=None, progress=False).trials)
     hyperopt.fmin(
-        lambda params: measure(params, 0.0, draws)["loss"],
+        lambda params: objective(params)["loss"],
         space,
         algo=algo,
         max_evals=TRIALS,
+        max_queue_len=BATCH if mode == "a queue of four" else 1,
         rstate=np.random.default_rng(0),
         show_progressbar=False,
     )
+    return TRIALS
 
 
-def seconds(work: Callable[..., None], *arguments: Any) -> float:
-    began = time.perf_counter()
+def per_trial(search: Callable[..., int], *arguments: Any) -> float:
+    trials: list[int] = []
     with warnings.catch_warnings(action="ignore"):  # Optuna calls these modes experimental.
-        work(*arguments)
-    return time.perf_counter() - began
+        return best_time(lambda: trials.append(search(*arguments)), 2, 1.0) / trials[0]
 
 
 def run() -> Iterable[Figure]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     for search in (ours, optunas):
-        seconds(search, "two objectives", 2, 12)
+        for mode in ("two objectives", *OPTUNAS):
+            per_trial(search, mode, 2)
     for label, size in (("small", 3), ("large", 12)):
         for mode in MODES:
-            times = seconds(ours, mode, size), seconds(optunas, mode, size)
-            yield Figure.speed_up(f"Python, {mode}, {label}", times[0], "Optuna GP", times[1])
-        times = seconds(fmin, tuner.suggest, size), seconds(fmin, hyperopt.tpe.suggest, size)
-        yield Figure.speed_up(f"`hyperopt.fmin`, {label}", times[0], "hyperopt's TPE", times[1])
+            our, their = (per_trial(search, mode, size) for search in (ours, optunas))
+            peer = f"Optuna {OPTUNAS.get(mode, 'GP')}"
+            yield Figure.speed_up(f"Python, {mode}, {label}", our, peer, their)
+        for mode in ("`fmin`", "a nested choice", "a queue of four", "its space in `minimize`"):
+            algos = (tuner.suggest, hyperopt.tpe.suggest)
+            our, their = (per_trial(fmin, algo, mode, size) for algo in algos)
+            yield Figure.speed_up(f"hyperopt, {mode}, {label}", our, "hyperopt's TPE", their)

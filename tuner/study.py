@@ -146,7 +146,7 @@ class Study(Results):
             for name in objective.leaves_out(n for n in searched if n not in self.space.parents):
                 say(f"The command never gets {name!r}, which is searched. Add {{{name}}} to it.")
         try:
-            self._take_code(code_of(objective))
+            self._take_code(objective)
             with self._desk.running_trials():
                 self.stopped = Loop(self._desk, objective, checked).run()
             if (found := self.recommendation) and not self.goal.feasible(found.trial):
@@ -200,10 +200,12 @@ class Study(Results):
         if history.trials:
             say(f"Resuming {self.name!r}, which has {len(history.finished)} finished trials.")
 
-    def _take_code(self, code: str | None) -> None:
+    def _take_code(self, objective: Any) -> None:
         """Learn which objective this is, unless `about` said. It may belong to another version."""
-        history = self._ledger.history
-        if not code or code == history.code or self._header["code"] or not self._resumable:
+        if self._header["code"] or not self._resumable:
+            return
+        history, code = self._ledger.history, code_of(objective)
+        if not code or code == history.code:
             return
         if unedited(history.code, code):
             self._ledger.write({"event": "code", "code": code})
