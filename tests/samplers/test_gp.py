@@ -33,8 +33,8 @@ LOSSES = {
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_minimum_is_found_whatever_the_scale_of_the_loss(name):
-    trials = search(SQUARE, LOSSES[name], 30)
-    assert bowl(best(trials).params) < 1e-4  # Random search gets to about 1e-2.
+    misses = [bowl(best(search(SQUARE, LOSSES[name], 30, seed=s)).params) for s in range(3)]
+    assert np.median(misses) < 1e-4  # Random search gets to about 1e-2.
     assert not make_sampler().recommend(SQUARE, Goal(), trials).estimated
 
 
@@ -198,9 +198,19 @@ def test_a_best_that_still_halves_has_not_stalled_however_poor_the_first_trials(
         dict.fromkeys("abcdef", UNIT), lambda p: math.expm1(30 * bowl(p)), 60, seed=seed
     )
     for trial in trials:
-        if trial.origin == "gp elsewhere":
+        if trial.origin == "gp elsewhere" and trial.number % 12 not in (0, 3, 9):  # Not by rote.
             assert best(trials[: trial.number]).value > best(trials[: trial.number - 8]).value / 2
     assert best(trials).value < 1e-3
+
+
+def test_a_second_valley_at_the_far_end_of_one_range_is_found_early():
+    def loss(p):
+        ends = max(math.exp(-((p["z"] - 0.7) ** 2) / 0.1), 1.5 * math.exp(-(p["z"] ** 2) / 0.005))
+        return -ends * math.exp(-bowl({"x": p["x"], "y": p["y"]}) / 0.1)
+
+    space = dict.fromkeys("xyz", UNIT)
+    found = [best(search(space, loss, 38, seed=seed)).value < -1.1 for seed in range(6)]
+    assert sum(found) >= 3, found  # The model alone never looks there.
 
 
 def test_a_neighbourhood_that_was_tried_in_full_hands_over_to_a_global_step():

@@ -17,6 +17,8 @@ GLOBAL, LOCAL, ELSEWHERE = "gp", "gp local", "gp elsewhere"
 
 GLOBAL_EVERY = 3
 """One trial in so many may go far from the best."""
+ANYWHERE_EVERY = 4 * GLOBAL_EVERY
+"""And one in so many as far as the space goes."""
 
 _ENOUGH = 3
 """The trials that a first model needs. Those of options are alike, so count for a half."""

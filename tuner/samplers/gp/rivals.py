@@ -1,4 +1,4 @@
-"""Where else to look once the best has stalled: other branches of the space, and other valleys.
+"""Where else to look than near the best: other branches of the space, and other valleys.
 
 Either may hold the optimum behind poor first trials, and the model, which expects a poor loss far
 from good trials, would never look.

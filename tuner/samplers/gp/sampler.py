@@ -12,7 +12,14 @@ from tuner.samplers.base import Proposal, Sampler
 from tuner.samplers.draws import Tried, generator
 from tuner.samplers.goal import Goal
 from tuner.samplers.gp.history import read
-from tuner.samplers.gp.opening import GLOBAL_EVERY, opening, space_filling
+from tuner.samplers.gp.lines import far_along_one_range
+from tuner.samplers.gp.opening import (
+    ANYWHERE_EVERY,
+    ELSEWHERE,
+    GLOBAL_EVERY,
+    opening,
+    space_filling,
+)
 from tuner.samplers.gp.plateaus import far_from, on_plateau
 from tuner.samplers.noise import PROBE, is_noisy
 from tuner.samplers.table import TrialTable
@@ -98,6 +105,10 @@ class GPSampler(Sampler):
             params = tried.fresh(far_from(space, history, rng), rng)
             return None if params is None else Proposal(params, "explore")
         if not history.flat and space.size != 1:
+            due = trials and len(trials) % ANYWHERE_EVERY == 0 and history.objectives == 1
+            params = far_along_one_range(space, history) if due and not noisy else None
+            if params is not None and params not in tried:
+                return Proposal(params, ELSEWHERE)
             from tuner.samplers.gp.decisions import propose
 
             return propose(table, goal, history, tried, noisy, self.acquisition, rng)

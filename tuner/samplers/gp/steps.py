@@ -1,4 +1,4 @@
-"""Where each trial may go: near the best, further out, or elsewhere once the best has stalled."""
+"""Where each trial may go: near the best, further out, or to a rival of the best."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ import numpy as np
 
 from tuner.samplers.gp.features import features_of
 from tuner.samplers.gp.history import History
-from tuner.samplers.gp.opening import ELSEWHERE, GLOBAL, GLOBAL_EVERY, LOCAL
+from tuner.samplers.gp.opening import ANYWHERE_EVERY, ELSEWHERE, GLOBAL, GLOBAL_EVERY, LOCAL
 from tuner.samplers.gp.rivals import APART, Standings
 from tuner.space import Space
 
-_ANYWHERE_EVERY = 4 * GLOBAL_EVERY
 _WIDE, _NEAR = 0.4, 0.1
 _MAX_HALVINGS = 4
 _MARGIN, _LEAP = 0.12, 2.0
+_PROMISING = 3.0
+"""The wait under which a rival gets a turn although the best has not stalled."""
 
 
 class Step(NamedTuple):
@@ -51,13 +52,16 @@ def next_step(space: Space, history: History, modelled: History, number: int, no
         return Step(LOCAL, 2 * _NEAR)
     # At the edge of a limit or of failures, asking for a large gain would only push a trial over.
     bold = not (len(history.ceilings) or len(history.failed))
-    if turn < 2 and (standings := Standings(space, modelled, patient=bool(turn))).stalled:
-        if rival := min(standings.rivals(), key=lambda rival: rival.wait, default=None):
+    standings = Standings(space, modelled, patient=bool(turn))
+    stalled = turn < 2 and standings.stalled
+    if stalled or (number > ANYWHERE_EVERY and number % (2 * GLOBAL_EVERY) == GLOBAL_EVERY):
+        rival = min(standings.rivals(), key=lambda rival: rival.wait, default=None)
+        if rival and (stalled or rival.wait < _PROMISING):
             return Step(ELSEWHERE, rival.radius, keep_choices=True, branch=rival.rows)
-        if bold and not turn:
-            return Step(ELSEWHERE, margin=_LEAP)
+    if stalled and bold and not turn:
+        return Step(ELSEWHERE, margin=_LEAP)
     if not turn:
-        return Step(GLOBAL, _WIDE if number % _ANYWHERE_EVERY else None)
+        return Step(GLOBAL, _WIDE if number % ANYWHERE_EVERY else None)
     # The radius halves as trials fail to improve, and opens again once it is small.
     stale = len(history.trials) - 1 - history.ranking[0]
     halvings = 6 * stale / (8 + len(features_of(space).ranges))
