@@ -11,9 +11,10 @@ Under noise each is scored by the true loss of what it recommends: our model's p
 lowest draw. We start at the centre of a space, which on bowls beats a random start. OCO study
 files tell our sampler that there is no noise; the peers are told nothing.
 
-Intervals are 95%, by resampling seeds. Every searcher has ten seeds. The sampler is not tuned on
-the tasks "set aside". `online-lp-baselines` is not wholly so: the search of other branches answers
-a weakness seen there, though it is tuned on other instances and other mixes of kinds.
+Intervals are 95%, by resampling seeds. Every searcher has ten seeds, but on the OCO tasks we have
+40, since one median's crossing of a mark is noisy. The sampler is not tuned on these seeds, nor on
+the tasks "set aside". `online-lp-baselines` is not wholly aside: the search of other branches
+answers a weakness seen there, and is tuned on other instances, some with the same kinds.
 
 Our searches are run each time, which takes a few minutes. The peers' curves are kept in
 `benchmarks/trials/recorded/`, and are run again if their task, version or first setting changes.

@@ -17,14 +17,16 @@ from tuner.running.plan import Looks
 from tuner.space.parameters import Array
 
 SEEDS = 10
+OUR_OCO_SEEDS = 40
+"""When a median first crosses a mark is noisy, and our searches are cheap."""
 LOOKS = Looks(16, 0.25)
 NEVER = 2 * TRIALS
 RESAMPLES = 1000
 
 
 @cache
-def ours(task: Task, looks: Looks | None = None) -> Array:
-    return np.array([our_curve(task, seed, looks) for seed in range(SEEDS)])
+def ours(task: Task, looks: Looks | None = None, seeds: int = SEEDS) -> Array:
+    return np.array([our_curve(task, seed, looks) for seed in range(seeds)])
 
 
 def peers(task: Task, from_defaults: bool = False) -> dict[str, Array]:
@@ -71,17 +73,22 @@ def oco_figures() -> Iterator[Figure]:
         "with looks": (LOOKS, False),
         "with looks, peers from our defaults": (LOOKS, True),
     }
-    found = {
-        mode: [needed(ours(task, looks), peers(task, from_defaults)) for task in tasks]
+    pairs = {
+        mode: [(ours(task, looks, OUR_OCO_SEEDS), peers(task, from_defaults)) for task in tasks]
         for mode, (looks, from_defaults) in modes.items()
     }
+    found = {mode: [needed(*pair) for pair in pairs[mode]] for mode in modes}
     for mode, rows in found.items():
         counts = np.array([count for count, _ in rows])
+        fewer = np.array([needed(own[:SEEDS], rivals)[0][0] for own, rivals in pairs[mode]])
         for group, members in groups(tasks).items():
             mean = stats.gmean(counts[members])
             name = f"OCO, {mode}: geometric mean of {members.sum()} tasks, {group}"
             never = (counts[members, 0] == NEVER).sum()
-            detail = f"{interval(mean)}; the mark is never reached on {never}"
+            detail = (
+                f"{interval(mean)}; the mark is never reached on {never}; "
+                f"{stats.gmean(fewer[members]):.3g} by our first {SEEDS} seeds"
+            )
             yield Figure(name, mean[0], "trials", 30 if group == "all" else None, True, detail)
     for task, (alone, leader), (started, rival), (looked, _), (both, _) in zip(
         tasks, *found.values(), strict=True
