@@ -33,9 +33,10 @@ LOSSES = {
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_minimum_is_found_whatever_the_scale_of_the_loss(name):
-    misses = [bowl(best(search(SQUARE, LOSSES[name], 30, seed=s)).params) for s in range(3)]
+    searches = [search(SQUARE, LOSSES[name], 30, seed=seed) for seed in range(3)]
+    misses = [bowl(best(trials).params) for trials in searches]
     assert np.median(misses) < 1e-4  # Random search gets to about 1e-2.
-    assert not make_sampler().recommend(SQUARE, Goal(), trials).estimated
+    assert not make_sampler().recommend(SQUARE, Goal(), searches[0]).estimated
 
 
 @pytest.mark.parametrize(
