@@ -224,6 +224,21 @@ def test_a_neighbourhood_that_was_tried_in_full_hands_over_to_a_global_step():
     assert sum(trial.origin == "gp" for trial in trials[60:]) > 10  # A third are so by their turn.
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_branch_that_had_only_cheap_looks_is_still_a_rival(seed):
+    space = {"kind": Choice(["easy", "shy"])}
+    space |= {kind: Real(0, 1, when={"kind": kind}) for kind in ("easy", "shy")}
+
+    def loss(p):
+        return 0.1 + (p["easy"] - 0.4) ** 2 if "easy" in p else 5 + p["shy"]
+
+    looked = [{"kind": kind, kind: x} for kind in ("easy", "shy") for x in (0.1, 0.5, 0.9)]
+    start = [replace(told(n, p, loss(p)), share=0.25) for n, p in enumerate(looked)]
+    start.append(told(6, looked[1], loss(looked[1])))
+    trials = search(space, loss, 36, seed=seed, start=start)
+    assert any(t.origin == "gp elsewhere" and t.params["kind"] == "shy" for t in trials[:16])
+
+
 def test_a_choice_among_hundreds_of_names_still_tunes_the_rest():
     space = {"name": Choice([f"n{i}" for i in range(300)]), "x": UNIT}
     assert best(search(space, lambda p: (p["x"] - 0.3) ** 2, 25)).value < 1e-3

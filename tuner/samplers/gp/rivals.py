@@ -16,7 +16,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from tuner.samplers.gp.features import features_of
-from tuner.samplers.gp.history import FULL, History
+from tuner.samplers.gp.history import FULL, LOOK, History
 from tuner.samplers.gp.opening import ELSEWHERE
 from tuner.space import Space
 from tuner.space.parameters import Array, Parameter
@@ -42,15 +42,25 @@ class Rival(NamedTuple):
 
 
 class Standings:
-    """A study's own feasible trials, by their gaps to the best. A `patient` one stalls later."""
+    """A study's own feasible trials, by their gaps to the best. A `patient` one stalls later.
+
+    Cheap looks count outside the best's branch, since they may be all that a branch has had.
+    """
 
     def __init__(self, space: Space, history: History, patient: bool) -> None:
         self._space, self._features = space, features_of(space)
         self._history, self._patient = history, patient
-        self._rows = np.flatnonzero((history.source == FULL) & history.feasible)
-        self._codes, losses = history.codes[self._rows], history.outcomes[self._rows, 0] / 2
-        self._best = losses.min(initial=np.inf)
-        self._gaps = losses - self._best
+        losses, choices = history.outcomes[:, 0] / 2, history.codes[:, self._features.choices]
+        full = (history.source == FULL) & history.feasible
+        self._best = losses[full].min(initial=np.inf)
+        leading = set(map(bytes, choices[full & (losses == self._best)]))
+        elsewhere = [bool(leading) and key not in leading for key in map(bytes, choices)]
+        self._rows = np.flatnonzero(
+            full | ((history.source == LOOK) & history.feasible & elsewhere)
+        )
+        self._codes, self._full = history.codes[self._rows], full[self._rows]
+        self._shares = np.array([history.trials[row].share for row in self._rows])
+        self._gaps = np.maximum(losses[self._rows] - self._best, 1e-300 * ~self._full)
 
     @property
     def stalled(self) -> bool:
@@ -59,7 +69,8 @@ class Standings:
             return False
         gaps, trials = self._gaps, self._history.trials
         window = 6 + len(self._ranges(self._codes[gaps.argmin()])) + 4 * self._patient
-        own = [at for at, row in enumerate(self._rows) if trials[row].origin != ELSEWHERE][-window:]
+        gaps, rows = gaps[self._full], self._rows[self._full]
+        own = [at for at, row in enumerate(rows) if trials[row].origin != ELSEWHERE][-window:]
         return len(own) == window and own[0] >= 3 and gaps[: own[0]].min() <= self._negligible
 
     def rivals(self) -> Iterator[Rival]:
@@ -72,7 +83,7 @@ class Standings:
         fruitless = _alike(unscored[:, choices])
         for key, members in _alike(self._codes[:, choices]).items():
             sizes = [one.size or math.inf for one in self._ranges(self._codes[members[0]])]
-            if len(members) + len(fruitless[key]) >= math.prod(sizes):
+            if self._full[members].sum() + len(fruitless[key]) >= math.prod(sizes):
                 continue
             if self._gaps[members].min():
                 yield self._rival(np.array(members), len(fruitless[key]), _IN_BRANCH)
@@ -98,7 +109,7 @@ class Standings:
 
     def _rival(self, members: np.ndarray, spent: int, radius: float, valley: bool = False) -> Rival:
         best = np.minimum.accumulate(self._gaps[members])
-        idle = (best * _PROGRESS <= best[-1]).sum() - 1 + spent
+        idle = self._shares[members][best * _PROGRESS <= best[-1]][1:].sum() + spent
         beaten_by = (self._gaps < best[-1]).mean()
         # A poor valley is often a mere slope of the best one, as a poor branch cannot be.
         wait = idle + (1 + 5 * beaten_by if valley else 2 * beaten_by)
