@@ -4,10 +4,13 @@ A time per trial is that of a 24-trial search kept in memory, suggestions includ
 The target is at most twice the quick start's, unless the study's file states a reason. For growth,
 the quick start's defaults are evaluated on ten times the scenarios, and a search of an instant
 objective of four parameters, with its journal, is given ten times the trials: 1,000 and then
-10,000 at random, 300 and then 3,000 by the default sampler. Memory is the growth of a fresh
-process's peak.
+10,000 at random, 300 and then 3,000 by the default sampler. Trials cost a little more than in
+proportion: a sampler gets its own copy of the list of trials, and the model grows up to 200 of
+them, so most of the shorter search has a smaller one. Memory is the growth of a fresh process's
+peak, which understates a small job, since that partly fits in memory already held.
 """
 
+import gc
 import multiprocessing
 import re
 import tempfile
@@ -32,6 +35,7 @@ def time_per_trial(path: Path) -> float:
     task = tuner.load(path)
     task.evaluate(task.defaults)
     study = tuner.Study(task.space, store=None, starts=task.starts, noisy=task.noisy)
+    gc.collect()  # So that no study pays for the garbage of another.
     began = time.perf_counter()
     study.optimize(task.objective, TRIALS, progress=False)
     return (time.perf_counter() - began) / len(study.trials)
@@ -60,8 +64,12 @@ def footprints(job: Callable[[int], None]) -> list[tuple[float, float]]:
     """Seconds and bytes at one and at ten times the size, beyond what the imports take."""
     tuner.load(QUICK_START)
     search("gp", 10, 1)
-    before = peak_memory()
-    return [(best_time(partial(job, s), 2), max(peak_memory() - before, 1)) for s in (1, 10)]
+    before, sizes = peak_memory(), []
+    for scale in (1, 10):  # Once each, since a repeat would add to the garbage of the first.
+        job(scale)
+        sizes.append(max(peak_memory() - before, 1))
+    times = [best_time(partial(job, scale), 2) for scale in (1, 10)]
+    return list(zip(times, sizes, strict=True))
 
 
 def run() -> Iterable[Figure]:

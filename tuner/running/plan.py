@@ -37,7 +37,7 @@ class Plan:
     prior: Sequence[Trial]
 
     def upcoming(
-        self, trials: Sequence[Trial], count: int, lanes: int = 1, looks: int = 0
+        self, trials: list[Trial], count: int, lanes: int = 1, looks: int = 0
     ) -> list[Proposal]:
         """Up to `count` settings to follow `trials`, of which the first `looks` are cheap.
 
@@ -50,7 +50,7 @@ class Plan:
         size = count if lanes == 1 else lanes
         if cheap:
             size = min(size, looks - begin)
-        before = list(trials[:begin])
+        before = trials[:begin]
         batch = self._queued(before, 0 if cheap else looks)[:size]
         if len(batch) < size:
             before += [

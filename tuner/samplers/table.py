@@ -44,7 +44,7 @@ class TrialTable:
     """One row for each of n trials. Only those from the first running one on are read anew."""
 
     def __init__(self, space: Space, trials: Sequence[Trial]) -> None:
-        self.space, self.trials = space, list(trials)
+        self.space, self.trials = space, trials if isinstance(trials, list) else list(trials)
         with _GROWING:
             past = _PASTS.get(space)
             if past is None or not past.begins(self.trials):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 
 import numpy as np
 
@@ -61,6 +62,8 @@ class History:
     @cached_property
     def ranking(self) -> np.ndarray:
         """Rows from best to worst: those within the limits, then those nearest to them."""
+        if not len(self.ceilings):
+            return np.argsort(self.outcomes[:, 0], kind="stable")
         over = np.maximum(self.outcomes[:, self.objectives :] / 2 - self.ceilings / 2, 0)
         excess = (over / np.maximum(over.max(axis=0), 1e-300)).sum(axis=1)
         return np.lexsort((self.outcomes[:, 0], excess))
@@ -76,8 +79,8 @@ def read(table: TrialTable, goal: Goal, kept: np.ndarray, prior: Sequence[Trial]
     """The history of a study's `kept` trials (a mask). Only scored trials count among `prior`."""
     earlier = [trial for trial in prior if trial.scored]
     pruned, failed = table.where("state", "pruned"), kept & table.where("state", "failed")
-    rows = np.flatnonzero(kept & (pruned | table.where("state", "complete")))
-    seen = earlier + [table.trials[row] for row in rows.tolist()]
+    observed = kept & (pruned | table.where("state", "complete"))
+    rows, seen = np.flatnonzero(observed), [*earlier, *compress(table.trials, observed.tobytes())]
 
     def metric(name: str) -> Array:
         of = partial(goal.measured, name=name)
