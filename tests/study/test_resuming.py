@@ -310,6 +310,35 @@ def test_a_constant_that_the_objective_reads_is_part_of_its_code(tmp_path, old, 
         assert run(SCRIPT.replace(old, new), 2).folder == first.folder
 
 
+LAZY = """
+import functools, time
+@functools.cache
+def helper(x, since=time.time()): return x
+def raw(x): return x
+score = None
+def make():
+    model = None
+    def log(began=time.time()): pass
+    def loss(p):
+        global score
+        nonlocal model
+        score, model = score or functools.cache(raw), model or (lambda x: x)
+        log()
+        return model(score(helper(p["x"])))
+    return loss
+"""
+
+
+def test_what_an_unedited_script_computes_as_it_runs_is_no_edit(tmp_path):
+    (tmp_path / "lazy.py").write_text(LAZY)
+    first, second = (runpy.run_path(str(tmp_path / "lazy.py"))["make"]() for _ in range(2))
+    studies = [
+        search(loss, name="s", store=tmp_path, trials=trials)
+        for trials, loss in enumerate((first, first, second), 1)
+    ]
+    assert [trial.state for trial in studies[-1].trials] == ["complete"] * 3
+
+
 def test_a_constant_too_deep_to_print_does_not_stop_a_study(tmp_path):
     (tmp_path / "deep.py").write_text(f"C = {'+'.join('1' * 600)}\ndef loss(p): return C")
     assert search(runpy.run_path(str(tmp_path / "deep.py"))["loss"], trials=1).best.value == 600

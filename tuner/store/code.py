@@ -43,7 +43,11 @@ def code_of(objective: Any) -> str | None:
     names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
     keys = {key for code in codes for key in code.co_consts if isinstance(key, str)}
     arguments = [f"{key}={value}" for key, value in bound if isinstance(value, Number | str)]
-    rest = [*_bodies(functions), *arguments, *constants_of(root, names, keys)]
+    rest = [
+        *(part for code in codes for part in _compiled(code)),
+        *arguments,
+        *constants_of(root, names, keys),
+    ]
     return f"{_digest(_bodies(_reached(root, _named)))}-{_digest(rest)}"
 
 
@@ -72,15 +76,23 @@ def _named(function: FunctionType) -> Iterator[object]:
 
 
 def _named_or_wrapped(function: FunctionType) -> Iterator[object]:
-    """Also what a decorator hides, behind `__wrapped__` or in its closure."""
-    used = list(_named(function))
+    """The top-level definitions that it names, or that a decorator hides behind such a name.
+
+    A function that is only held in a variable is left out, since a run may put another there.
+    """
+    for code in _nested(function.__code__):
+        for name in code.co_names:
+            helper = function.__globals__.get(name)
+            if callable(helper) and "__wrapped__" in getattr(helper, "__dict__", ()):
+                helper = inspect.unwrap(helper)
+            if isinstance(helper, FunctionType) and helper.__qualname__ == name:
+                yield helper
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # The cell is still empty.
-            used.append(cell.cell_contents)
-    for helper in used:
-        yield helper
-        if callable(helper) and "__wrapped__" in getattr(helper, "__dict__", ()):
-            yield inspect.unwrap(helper)
+            held = cell.cell_contents
+            # A decorator without `wraps` takes over the name of the function that it holds.
+            if isinstance(held, FunctionType) and held.__globals__.get(held.__name__) is function:
+                yield held
 
 
 def _bodies(functions: list[FunctionType]) -> Iterator[str | bytes]:
@@ -88,8 +100,12 @@ def _bodies(functions: list[FunctionType]) -> Iterator[str | bytes]:
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         yield repr([value for value in defaults if type(value) in (bool, int, float, str)])
         for code in _nested(function.__code__):
-            constants = [_stable(c) for c in code.co_consts if not isinstance(c, CodeType)]
-            yield from (code.co_code, repr((constants, code.co_names)))
+            yield from _compiled(code)
+
+
+def _compiled(code: CodeType) -> tuple[bytes, str]:
+    constants = [_stable(c) for c in code.co_consts if not isinstance(c, CodeType)]
+    return code.co_code, repr((constants, code.co_names))
 
 
 def _digest(parts: Iterable[str | bytes]) -> str:
