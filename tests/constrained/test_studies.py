@@ -143,6 +143,35 @@ def test_a_missing_limit_is_the_latest_one_in_a_study_and_in_its_controller(tmp_
     np.testing.assert_allclose(decisions, expected.decisions[30:], atol=1e-9)
 
 
+OWN_LIMITS = """
+import numpy as np
+from oco_core.constrained import Box, Constraints
+from tuner.oco.constrained import ConstrainedProblem, Model
+
+class Capped(ConstrainedProblem):
+    gaps: bool
+
+    def model(self, seen):
+        rows = Constraints(seen.new_ones(1, 2), seen.new_tensor([1.5]))
+        return Model(Box(seen.new_zeros(2), seen.new_ones(2)), rows, varying="limits")
+
+    def draw(self, rng):
+        caps = np.resize([0.5, np.nan if self.gaps else 0.5], self.rounds)
+        return np.column_stack([rng.normal(-1, 0.2, (self.rounds, 2)), caps])
+"""
+
+
+def test_a_missing_limit_of_ones_own_problem_is_scored_as_the_latest_too(tmp_path):
+    (tmp_path / "own.py").write_text(OWN_LIMITS)
+
+    def outcome(gaps):
+        problem = {"kind": f"{tmp_path}/own.py:Capped", "rounds": 20, "scenarios": 2, "gaps": gaps}
+        task = tuner.load({"problem": problem, "algorithm": {"kind": "clipped-queue"}})
+        return task.simulate({}).metrics, task.controller({}).step([-1, -1, None])
+
+    assert outcome(gaps=True) == outcome(gaps=False)
+
+
 @pytest.mark.parametrize("upper", [10, 1e9])
 def test_the_start_is_the_feasible_point_nearest_the_centre(upper):
     task = linear({"kind": "ogd"}, lower=0, upper=upper)

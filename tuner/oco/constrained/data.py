@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oco_core.constrained.setting import carried_forward
 from oco_core.errors import SettingError
 from oco_core.limits import MAX_LANES, MAX_ROUNDS, MAX_VALUES, require_at_most
 from oco_core.predictors import Outside, future
@@ -92,9 +93,10 @@ class Data(ABC):
             raise SettingError(
                 f"warm_up = {first} leaves none of the {signal.shape[1]} rounds to score. Lower it."
             )
+        costs = self.model.features or len(self.model.domain.middle)
+        signal = carried_forward(signal, costs)
         if (hints := self.problem.oracle(signal, self._rng(stream))) is None:
             return Stretch(signal, first)
-        costs = self.model.features or len(self.model.domain.middle)
         return Stretch(signal, first, torch.cat([hints[..., :costs], signal[..., costs:]], -1))
 
 

@@ -99,6 +99,7 @@ class Linear(ConstrainedProblem, traces.TraceKeys):
         rounds = len(trace.values)
         b = [columns[one] if isinstance(one, str) else np.full(rounds, one) for one in self.b]
         values = np.column_stack([*(columns[name] for name in costs), *b])
+        # Filled already here, since the trace's hash tells a stored study which limits it met.
         values = carried_forward(torch.from_numpy(values), len(costs)).numpy()
         return replace(trace, values=values, columns=(*costs, *map(str, self.b)))
 
