@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 import torch
 from numpy.typing import ArrayLike
@@ -23,8 +23,10 @@ def as_float64(numbers: Numbers, device: torch.device | None = None) -> Tensor:
 class Smooth(ABC):
     """k twice-differentiable convex functions of x. Outside its domain a value is NaN or inf."""
 
-    curved = True
-    """False promises that every function is affine, so that no curvature is asked for."""
+    @cached_property
+    def curved(self) -> bool:
+        """False promises that every function is affine, so that no curvature is asked for."""
+        return type(self).curvature is not Smooth.curvature
 
     @abstractmethod
     def value(self, x: Tensor) -> Tensor:
@@ -41,8 +43,6 @@ class Smooth(ABC):
 
 class Affine(Smooth):
     """Ax - b, for one row or a matrix of rows."""
-
-    curved = False
 
     def __init__(self, A: Numbers, b: Numbers = 0.0) -> None:
         self.A = torch.atleast_2d(as_float64(A))
