@@ -50,7 +50,7 @@ class Figure:
         if self.target is None:
             return None
         over, under = (self.target, self.value) if self.at_most else (self.value, self.target)
-        return over / under if under else float("inf")
+        return over / under if under > 0 else float("inf")
 
 
 def best_time(work: Callable[[], object], repeats: int = 5, budget: float = 2.0) -> float:
