@@ -15,6 +15,7 @@ from oco_core.constrained.losses import LinearLoss, Loss
 from oco_core.constrained.prox import Region
 from oco_core.errors import SettingError
 from oco_core.limits import MAX_CONSTRAINTS, MAX_DIMENSIONS, require_at_most
+from oco_core.predictors.scans import carry_forward
 
 ON_THE_LIMIT = 1e-11  # relative to the action's size
 
@@ -124,12 +125,9 @@ class Setting:
 def carried_forward(signal: Tensor, first: int) -> Tensor:
     """The signal (..., T, n), with each gap in the columns from `first` on filled from above."""
     part = signal[..., first:]
-    missing = part.isnan()
-    if not missing.any():
+    if not part.isnan().any():
         return signal
-    rounds = torch.arange(part.shape[-2], device=signal.device)[:, None]
-    latest = torch.where(missing, 0, rounds).cummax(-2).values
-    return torch.cat([signal[..., :first], part.gather(-2, latest)], -1)
+    return torch.cat([signal[..., :first], carry_forward(part.mT).mT], -1)
 
 
 class Feedback:
