@@ -23,9 +23,11 @@ def constants_of(function: FunctionType, names: set[str], keys: set[str]) -> lis
         with warnings.catch_warnings(action="ignore"):  # The file has had its warnings.
             tree = ast.parse("".join(linecache.getlines(file, function.__globals__)))
         for name, whole in reversed(list(_assignments(tree))):
+            if name not in names:
+                continue
             value = _entries(whole, keys)
             parts = list(ast.walk(value))
-            if name in names and not any(isinstance(part, ast.Call) for part in parts):
+            if not any(isinstance(part, ast.Call) for part in parts):
                 names = names | {part.id for part in parts if isinstance(part, ast.Name)}
                 found.append(f"{name} = {ast.unparse(value)};")
     except (SyntaxError, RecursionError, ValueError):  # A notebook's magic, or a vast expression.

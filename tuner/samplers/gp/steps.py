@@ -52,14 +52,8 @@ def next_step(space: Space, history: History, modelled: History, number: int, no
         return Step(LOCAL, 2 * _NEAR)
     # At the edge of a limit or of failures, asking for a large gain would only push a trial over.
     bold = not (len(history.ceilings) or len(history.failed))
-    standings = Standings(space, modelled, patient=bool(turn))
-    stalled = turn < 2 and standings.stalled
-    if stalled or (number > ANYWHERE_EVERY and number % (2 * GLOBAL_EVERY) == GLOBAL_EVERY):
-        rival = min(standings.rivals(), key=lambda rival: rival.wait, default=None)
-        if rival and (stalled or rival.wait < _PROMISING):
-            return Step(ELSEWHERE, rival.radius, keep_choices=True, branch=rival.rows)
-    if stalled and bold and not turn:
-        return Step(ELSEWHERE, margin=_LEAP)
+    if turn < 2 and (step := _elsewhere(space, modelled, number, bold)):
+        return step
     if not turn:
         return Step(GLOBAL, _WIDE if number % ANYWHERE_EVERY else None)
     # The radius halves as trials fail to improve, and opens again once it is small.
@@ -68,3 +62,15 @@ def next_step(space: Space, history: History, modelled: History, number: int, no
     radius = float(_NEAR * 0.5 ** (halvings % _MAX_HALVINGS))
     # A model that is too sure creeps downhill, so every other trial asks for a real gain.
     return Step(LOCAL, radius, _MARGIN * (bold and turn == 1), keep_choices=turn == 2)
+
+
+def _elsewhere(space: Space, modelled: History, number: int, bold: bool) -> Step | None:
+    """A step away from the best, if it has stalled or a promising rival is due a turn."""
+    turn = number % GLOBAL_EVERY
+    standings = Standings(space, modelled, patient=bool(turn))
+    stalled = standings.stalled
+    if stalled or (number > ANYWHERE_EVERY and number % (2 * GLOBAL_EVERY) == GLOBAL_EVERY):
+        rival = min(standings.rivals(), key=lambda rival: rival.wait, default=None)
+        if rival and (stalled or rival.wait < _PROMISING):
+            return Step(ELSEWHERE, rival.radius, keep_choices=True, branch=rival.rows)
+    return Step(ELSEWHERE, margin=_LEAP) if stalled and bold and not turn else None
