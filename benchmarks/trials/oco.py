@@ -43,11 +43,13 @@ def _kinds(*kinds: str) -> dict[str, Any]:
 
 
 def oco_tasks() -> list[OcoTask]:
-    """Nine tasks, of which those marked `aside` played no part in tuning the sampler."""
+    """Eleven tasks, of which those marked `aside` played no part in tuning the sampler."""
     daily = {"level": 200.0, "amplitude": 60.0, "period": 24, "rounds": 288, "scenarios": 1}
     short = {"rounds": 48, "scenarios": 4}
     waves = np.sin(np.arange(64)[:, None] * [0.3, 0.2, 0.45])
     costs = waves - 0.5 + np.random.default_rng(0).normal(0, 0.5, waves.shape)
+    links = {"west": 0.7, "east": 0.7, "bridge": 0.3, "north": 0.7, "south": 0.7, "direct": 0.35}
+    paths = [["west", "north"], ["east", "south"], ["west", "bridge", "south"], ["direct"]]
     return [
         _task(
             "daily-load",
@@ -90,6 +92,11 @@ def oco_tasks() -> list[OcoTask]:
             predictor=_kinds("ewma"),
         ),
         _task(
+            "online-lp-baselines",
+            problem={"kind": "online-lp", "instance": 2, **short},
+            algorithm=_kinds("yuan-lamperski", "mahdavi", "sinha-vaze"),
+        ),
+        _task(
             "data-centre",
             aside=True,
             problem=_tracking(90.0, switching_cost_down=10.0, under_weight=4.0, lower=0.0),
@@ -106,9 +113,16 @@ def oco_tasks() -> list[OcoTask]:
             predictor=_kinds("ridge"),
         ),
         _task(
-            "online-lp-baselines",
+            "network-routing",
             aside=True,
-            problem={"kind": "online-lp", "instance": 2, **short},
-            algorithm=_kinds("yuan-lamperski", "mahdavi", "sinha-vaze"),
+            problem={"kind": "routing", "capacity": links, "paths": paths, **short},
+            algorithm=_kinds("predictive-queue"),
+            predictor=_kinds("ewma"),
+        ),
+        _task(
+            "neyman-pearson",
+            aside=True,
+            problem={"kind": "neyman-pearson", "false_alarms": 0.05, "initial": 1.0, **short},
+            algorithm=_kinds("clipped-queue", "yu-neely", "mahdavi"),
         ),
     ]
