@@ -3,7 +3,7 @@
 **OCO tasks.** The mark is the best peer's median loss after 60 trials. A task's figure is the
 trial at which our median loss reaches it, counted as 120 if it never does in 60. The peers start
 either on their own or from our defaults. With looks, a study opens with 16 looks at a quarter of
-the data, each counted as a quarter of a trial.
+the data, each counted by the rounds that it plays, warm-up included: 0.25 to 0.375 of a trial.
 
 **Other tasks.** Each searcher is ranked on each task by its median true loss, and 1 is best. We
 are clearly behind Optuna's GP where a one-sided Mann-Whitney test over the seeds gives p < 0.05.
@@ -13,8 +13,8 @@ files tell our sampler that there is no noise; the peers are told nothing.
 
 Intervals are 95%, by resampling seeds. Every searcher has ten seeds, but on the OCO tasks we have
 40, since one median's crossing of a mark is noisy. The sampler is not tuned on these seeds, nor on
-the tasks "set aside". `online-lp-baselines` is not wholly aside: the search of other branches
-answers a weakness seen there, and is tuned on other instances, some with the same kinds.
+the tasks "set aside". It is tuned on the others and on generated tasks, which share algorithms and
+predictors with those set aside, but no data.
 
 Our searches are run each time, which takes a few minutes. The peers' curves are kept in
 `benchmarks/trials/recorded/`, and are run again if their task, version or first setting changes.

@@ -78,7 +78,7 @@ def _with_looks(task: Any, seed: int, looks: Looks) -> list[float]:
     study = tuner.Study(task.space, seed=seed, store=None, noisy=False)
     one_by_one = SimpleNamespace(lanes=1, measure=task.objective.measure)
     study.optimize(one_by_one, trials=TRIALS, looks=looks, progress=False)
-    spent = np.cumsum([trial.share for trial in study.trials])
+    spent = np.cumsum([task.cost(trial.share) for trial in study.trials])
     values = np.array([trial.value if trial.scored else math.inf for trial in study.trials])
     return [
         float(values[spent <= cost + 1e-9].min(initial=math.inf)) for cost in range(1, TRIALS + 1)

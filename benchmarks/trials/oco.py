@@ -13,6 +13,7 @@ import numpy as np
 
 import tuner
 from benchmarks.trials.tasks import Task
+from tuner.oco.tracking.task import TrackingTask
 from tuner.space import Space
 from tuner.trial import Params, Result
 
@@ -22,6 +23,12 @@ class OcoTask(Task):
     """A task whose `objective` can also score a share of its data."""
 
     objective: Any = None
+
+    def cost(self, share: float) -> float:
+        """The part of a trial's rounds that a look plays: all the warm-up, and its share after."""
+        task = self.objective
+        tuning = (task.signals if isinstance(task, TrackingTask) else task.source).tuning
+        return float(share + (1 - share) * tuning.first / tuning.signal.shape[1])
 
 
 def _task(name: str, aside: bool = False, **tables: dict[str, Any]) -> OcoTask:
