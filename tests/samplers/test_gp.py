@@ -76,6 +76,11 @@ def test_it_leaves_a_plateau_that_is_the_best_seen_for_a_dip_beyond_a_rise():
     assert all(found)
 
 
+def test_a_range_without_effect_leaves_most_trials_to_the_model():
+    trials = search(SQUARE, lambda p: round(abs(p["x"] - 0.3), 2), 45)[15:]
+    assert 0 < sum(trial.origin == "explore" for trial in trials) <= len(trials) / 3
+
+
 @pytest.mark.parametrize("span", [1e30, 1e300])
 def test_gains_that_span_many_orders_of_magnitude_are_followed_to_the_boundary(span):
     for seed in range(3):
@@ -316,6 +321,31 @@ def test_cheap_looks_guide_the_full_trials():
     promoted = told(25, looks[0].params, bowl(looks[0].params))
     looks = [replace(look, share=0.25) for look in looks]
     assert best(search(space, bowl, 29, start=[*looks, promoted])).value < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_cheap_looks_cover_each_branch_and_leave_the_polish_to_full_trials(seed):
+    space = {"kind": Choice(["easy", "shy"])}
+    space |= {kind: Real(0, 1, when={"kind": kind}) for kind in ("easy", "shy")}
+
+    def loss(p):
+        return (p["easy"] - 0.4) ** 2 if "easy" in p else 5 + p["shy"]
+
+    trials = []
+    for number in range(16):
+        trials = search(space, loss, number + 1, seed=seed, start=trials)
+        trials[-1].share = 0.25
+    assert sum("shy" in trial.params for trial in trials) >= 4
+    assert "gp local" not in {trial.origin for trial in trials}
+
+
+def test_a_flattering_look_is_not_the_setting_that_one_range_is_moved_from():
+    looks = [replace(told(0, {"x": 0.9, "y": 0.9}, 0.0), share=0.25)]
+    near = [{"x": 0.3 + k / 100, "y": 0.3} for k in range(11)]
+    start = [*looks, *(told(n, p, 1 + bowl(p)) for n, p in enumerate(near, 1))]
+    moved = search(SQUARE, bowl, 13, start=start, goal=Goal(noisy=False))[-1]
+    assert moved.origin == "gp elsewhere"
+    assert pytest.approx(0.3) in moved.params.values()
 
 
 def test_a_setting_that_had_only_a_look_is_open_for_a_full_trial():

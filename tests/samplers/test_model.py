@@ -32,7 +32,7 @@ SPACE = Space(
     }
 )
 FEATURES = Features(SPACE)
-PRIOR = prior_for(FEATURES, noisy=False, bend=True)
+PRIOR = prior_for(FEATURES, 25, noisy=False, bend=True)
 
 
 def case(seed, count=25):
@@ -59,18 +59,24 @@ def single_task_gp(hypers, points, values):
         for nu in (2.5, 0.5)
     )
     trend = kernels.LinearKernel(active_dims=range(width, inputs.shape[1]))
+    ranges = range(len(hypers.skews))
+    mains = [kernels.MaternKernel(1.5, active_dims=[column]) for column in ranges]
+    main = kernels.ScaleKernel(kernels.AdditiveKernel(*mains))
     targets = torch.from_numpy(values)[:, None]
     model = SingleTaskGP(
         inputs,
         targets,
         torch.full_like(targets, hypers.noise),
-        covar_module=matern + rough + trend,
+        covar_module=matern + rough + main + trend,
         mean_module=gpytorch.means.ZeroMean(),
         outcome_transform=None,
     )
     matern.base_kernel.lengthscale = torch.from_numpy(hypers.lengthscales)
     rough.base_kernel.lengthscale = torch.from_numpy(hypers.lengthscales / np.sqrt(5))
     rough.outputscale = torch.tensor(hypers.rough, dtype=torch.float64)
+    for alone, length in zip(mains, hypers.lengthscales, strict=False):
+        alone.lengthscale = torch.tensor(length * np.sqrt(3 / 5) / 1.4)
+    main.outputscale = torch.tensor(hypers.main / len(mains), dtype=torch.float64)
     matern.outputscale, trend.variance = torch.from_numpy(np.array([hypers.signal, hypers.trend]))
     return model
 
@@ -114,6 +120,24 @@ def test_the_gradient_equals_finite_differences(seed):
     evidence = Evidence(FEATURES, points, gaps, gaps / 5, PRIOR)
     expected = approx_fprime(vector, lambda at: evidence(at)[0], 1e-6)
     np.testing.assert_allclose(evidence(vector)[1], expected, atol=1e-3)
+
+
+def fitted(loss, count):
+    features = Features(Space(dict.fromkeys("xyz", Real(0, 1))))
+    points = features(np.random.default_rng(0).random((count, 3)))
+    losses, prior = loss(*points.T[:3]), prior_for(features, count, noisy=False, bend=True)
+    evidence = Evidence(features, points, Gaps(losses).of(losses), 0 * losses, prior)
+    return Hypers.of(evidence.fit(prior.mean, 200), features)
+
+
+def test_main_effects_are_fitted_to_a_sum_over_ranges_and_only_while_they_are_cheap():
+    def summed(x, y, z):
+        return abs(x - 0.1) + np.sin(9 * y) + np.tanh(12 * z)
+
+    apart, coupled = fitted(summed, 50), fitted(lambda x, y, z: np.sin(4 * (x + y + z)), 50)
+    assert apart.main > 3 * apart.signal
+    assert coupled.main < 0.1 * coupled.signal
+    assert fitted(summed, 107).main == 0
 
 
 def test_botorch_can_still_differentiate_after_a_search():

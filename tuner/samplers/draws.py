@@ -42,7 +42,7 @@ class Tried:
     """The settings that have had a trial, of any outcome; cheap looks count only if `looks`."""
 
     def __init__(self, table: TrialTable, looks: bool = True) -> None:
-        self._table, self._looks = table, looks
+        self._table, self.looks = table, looks
         self._added: set[bytes] = set()
 
     def add(self, params: Params) -> None:
@@ -54,7 +54,7 @@ class Tried:
         row = table.first_row(key)
         if row is None or key in self._added:
             return key in self._added
-        return self._looks or bool(table.where("share", 1)[table.settings == row].any())
+        return self.looks or bool(table.where("share", 1)[table.settings == row].any())
 
     def fresh(self, preferred: Iterable[Params], rng: np.random.Generator) -> Params | None:
         """The first untried of `preferred`, else any untried setting; None if there is none."""

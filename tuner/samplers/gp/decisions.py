@@ -50,7 +50,8 @@ def propose(
             return probe
         if repeat := _repeat(beliefs, len(trials)):
             return repeat
-    for step in next_step(space, history, beliefs.history, len(trials), noisy).widening():
+    first = next_step(space, history, beliefs.history, len(trials), noisy, looking=tried.looks)
+    for step in first.widening():
         ranked = map(space.decode, beliefs.candidates(kind, step, rng)[0])
         params = next((params for params in ranked if noisy or params not in tried), None)
         if params is not None:

@@ -59,6 +59,12 @@ class History:
     def feasible(self) -> np.ndarray:
         return np.asarray((self.outcomes[:, self.objectives :] <= self.ceilings).all(axis=1))
 
+    @property
+    def own(self) -> np.ndarray:
+        """Which rows are the study's own full trials, or its cheap looks until it has one."""
+        full = self.source == FULL
+        return np.asarray(full if full.any() else self.source == LOOK)
+
     @cached_property
     def ranking(self) -> np.ndarray:
         """Rows from best to worst: those within the limits, then those nearest to them."""
@@ -67,6 +73,11 @@ class History:
         over = np.maximum(self.outcomes[:, self.objectives :] / 2 - self.ceilings / 2, 0)
         excess = (over / np.maximum(over.max(axis=0), 1e-300)).sum(axis=1)
         return np.lexsort((self.outcomes[:, 0], excess))
+
+    @property
+    def best(self) -> int:
+        """The best row. A cheap look can flatter a setting, so it counts only if all are looks."""
+        return int(self.ranking[(self.source[self.ranking] != LOOK).argmax()])
 
     def take(self, rows: np.ndarray) -> History:
         arrays = {

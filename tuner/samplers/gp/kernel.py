@@ -1,10 +1,12 @@
 """The prior covariance of the warped loss at two points, and its hyperparameters.
 
-    k(x, y) = (s (1 + r + r^2 / 3) + q) exp(-r) + a T(x) . T(y),   r = sqrt(5) |b(x) - b(y)| / l
+    k(x, y) = (s (1 + r + r^2 / 3) + q) exp(-r) + m mean_j (1 + u_j) exp(-u_j) + a T(x) . T(y)
 
-The term in s is Matern 5/2, for what is smooth, and that in q is Matern 1/2, for kinks and
-ripples. T holds x and its square. b skews each range, since a loss is often flat over most of a
-wide range and steep at one end.
+Here r = sqrt(5) |b(x) - b(y)| / l, and u_j is 1.4 times that distance along range j alone. The term
+in s is Matern 5/2, for what is smooth, and that in q is Matern 1/2, for kinks and ripples. The term
+in m is each range's main effect, which carries over to wherever the others are. T holds x and its
+square. b skews each range, since a loss is often flat over most of a wide range and steep at one
+end.
 """
 
 from __future__ import annotations
@@ -16,17 +18,21 @@ import numpy as np
 from tuner.samplers.gp.features import Features
 from tuner.space.parameters import Array
 
-SIGNAL, ROUGH, TREND, NOISE, OFFSET, LENGTHS = range(6)
+SIGNAL, ROUGH, MAIN, TREND, NOISE, OFFSET, LENGTHS = range(7)
 """Places in the vector that is optimised and journalled. The skews follow the lengthscales."""
 JITTER = 1e-11
 """The least noise, as a share of the prior variance, that keeps a Cholesky factor sound."""
+ABSENT = -30.0
+"""The logarithm of a share that the kernel does not have."""
+_MAIN_RATE = 1.4
 
 
 class Hypers(NamedTuple):
-    """A fitted kernel and warp. The first four are the variances s, q, a and that of the noise."""
+    """A fitted kernel and warp. The first five are the variances s, q, m, a and the noise's."""
 
     signal: float
     rough: float
+    main: float
     trend: float
     noise: float
     log_offset: float
@@ -35,11 +41,12 @@ class Hypers(NamedTuple):
 
     @staticmethod
     def of(vector: Array, features: Features) -> Hypers:
-        """From the vector of logarithms, in which the roughness is a share of the signal."""
-        signal, share, trend, noise = np.exp(vector[:OFFSET]).tolist()
+        """From the vector of logarithms, in which q and m are shares of the signal."""
+        signal, rough, main, trend, noise = np.exp(vector[:OFFSET]).tolist()
+        variances = signal, signal * rough, signal * main * (vector[MAIN] > ABSENT), trend, noise
         skews = LENGTHS + features.groups
         lengths = np.exp(vector[LENGTHS:skews])[features.group]
-        return Hypers(signal, signal * share, trend, noise, vector[OFFSET], lengths, vector[skews:])
+        return Hypers(*variances, vector[OFFSET], lengths, vector[skews:])
 
     def scaled(self, points: Array) -> Array:
         """(m, D) points, moved so that the distance between two is r."""
@@ -63,6 +70,24 @@ class Hypers(NamedTuple):
         total += self.signal + self.rough
         total *= decay
         return total, decay
+
+    def main_effects(self, left: Array, right: Array) -> tuple[Array, Array]:
+        """The (m, n) term in m between `scaled` points, and exp(-u) as (ranges, m, n)."""
+        along = np.abs(self._apart(left, right))
+        decay = np.exp(-along)
+        along += 1
+        return np.einsum("jmn,jmn->mn", along, decay) * (self.main / len(along)), decay
+
+    def main_slopes(self, scaled: Array, weight: Array) -> Array:
+        """(n, ranges) each point's row of that term, summed with (ranges, n, n) weights that
+        include exp(-u), and differentiated by the point."""
+        pull = np.einsum("jmn,jmn->mj", self._apart(scaled, scaled), weight)
+        return np.asarray(pull * (-_MAIN_RATE * self.main / len(self.skews)))
+
+    def _apart(self, left: Array, right: Array) -> Array:
+        """(ranges, m, n) u, with its sign."""
+        first, second = (_MAIN_RATE * part.T[: len(self.skews)].copy() for part in (left, right))
+        return np.asarray(first[:, :, None] - second[:, None])
 
     @property
     def _rates(self) -> Array:

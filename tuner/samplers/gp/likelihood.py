@@ -18,8 +18,10 @@ from scipy.spatial.distance import cdist
 
 from tuner.samplers.gp.features import Features
 from tuner.samplers.gp.kernel import (
+    ABSENT,
     JITTER,
     LENGTHS,
+    MAIN,
     NOISE,
     OFFSET,
     ROUGH,
@@ -31,6 +33,9 @@ from tuner.samplers.gp.kernel import (
 from tuner.samplers.gp.warp import Warp
 from tuner.space.parameters import Array
 
+_MAIN_BUDGET = 320
+"""Main effects cost a pass for each range, so they end at this many observations times ranges."""
+
 
 class Prior(NamedTuple):
     """Independent normal priors on the vector of logarithms, and its bounds."""
@@ -41,24 +46,28 @@ class Prior(NamedTuple):
     high: Array
 
 
-def prior_for(features: Features, noisy: bool, bend: bool, borrowed: bool = False) -> Prior:
-    """Lengthscales are expected to grow as the root of the dimension, as distances do.
+def prior_for(
+    features: Features, count: int, noisy: bool, bend: bool, borrowed: bool = False
+) -> Prior:
+    """For `count` observations. Lengthscales grow as the root of the dimension, as distances do.
 
-    Noise would be mistaken for roughness and skews, and so would the ways in which trials
-    `borrowed` from another study differ, so either rules both out. Many ranges leave few trials
-    for each, so their lengthscales and skews are held closer.
+    Noise would be mistaken for roughness, main effects and skews, and so would the ways in which
+    trials `borrowed` from another study differ, so either rules them out. Many ranges leave few
+    trials for each, so their skews are held closer.
     """
     plain, ranges = noisy or borrowed, len(features.ranges)
-    freedom = 0.0 if plain else (8 / max(ranges, 8)) ** 2
     length = np.log(0.25) + np.log(max(features.groups - 1, 1)) / 2
     signal, trend = (0.0, 1.5, -7.0, 12.0), (-3.0, 2.0, -30.0, 8.0)
-    rough = (-30.0, 1.0, -30.0, -30.0) if plain else (-5.0, 2.0, -14.0, 1.0)
-    noise = (-1.5, 1.5, -12.0, 2.0) if noisy else (-9.0, 4.0, -25.0, 1.0)
-    offset = (0.0, 2.0, -5.0, 14.0) if bend else (3.0, 2.0, 1.0, 14.0)
-    lengthscales = [(length, 1 + 0.7 * freedom, -6.0, 5.0)] * (features.groups - 1)
+    absent = (ABSENT, 1.0, ABSENT, ABSENT)
+    rough = absent if plain else (-7.0, 2.0, -14.0, 1.0)
+    early = bend and not plain and 0 < ranges * count <= _MAIN_BUDGET
+    main = (-0.2, 1.5, -14.0, 4.0) if early else absent
+    noise = (-1.5, 1.5, -12.0, 2.0) if noisy else (-14.0, 4.0, -25.0, 1.0)
+    offset = (1.5, 2.0, -5.0, 14.0) if bend else (3.0, 2.0, 1.0, 14.0)
+    lengthscales = [(length, 1.0, -6.0, 5.0)] * (features.groups - 1)
     source = (1.5, 1.0, -2.0, 6.0)  # Looks and warm starts are trusted until they mislead.
-    skew = (0.0, 1.0, 0.0, 0.0) if plain else (0.0, 3 * freedom, -5.0, 5.0)
-    rows = [signal, rough, trend, noise, offset, *lengthscales, source, *[skew] * ranges]
+    skew = (0.0, 1.0, 0.0, 0.0) if plain else (0.0, 3 * (8 / max(ranges, 8)) ** 2, -5.0, 5.0)
+    rows = [signal, rough, main, trend, noise, offset, *lengthscales, source, *[skew] * ranges]
     return Prior(*np.array(rows).T)
 
 
@@ -95,6 +104,9 @@ class Evidence:
         scaled -= scaled[self.gaps.argmin()]  # Keeps the digits where trials are closest.
         distance = cdist(scaled, scaled)
         matern, decay = hypers.stationary(distance)
+        if hypers.main:
+            main, main_decay = hypers.main_effects(scaled, scaled)
+            matern += main
         covariance = matern + hypers.trend * self.trend
         diagonal = np.einsum("ii->i", covariance)
         diagonal += JITTER * diagonal + hypers.noise + known
@@ -107,7 +119,7 @@ class Evidence:
         weight = root_inverse.T @ root_inverse - alpha[:, None] * alpha
         spare = weight.diagonal()
 
-        gradient = np.empty_like(vector)
+        gradient = np.zeros_like(vector)
         gradient[SIGNAL] = (np.vdot(weight, matern) + JITTER * hypers.signal * spare.sum()) / 2
         gradient[ROUGH] = hypers.rough * np.vdot(weight, decay) / 2
         gradient[TREND] = hypers.trend * np.vdot(weight, self.trend) / 2
@@ -120,6 +132,9 @@ class Evidence:
         kink = np.divide(hypers.rough, distance, out=np.zeros_like(decay), where=distance > 1e-7)
         pull = weight * decay * ((1 + distance) * (hypers.signal / 3) + kink)
         by_point = pull @ scaled - pull.sum(axis=1)[:, None] * scaled
+        if hypers.main:
+            gradient[MAIN] = np.vdot(weight, main) / 2
+            by_point[:, : len(main_decay)] += hypers.main_slopes(scaled, weight * main_decay)
         skews = LENGTHS + self.features.groups
         gradient[LENGTHS:skews] = -np.bincount(self.features.group, (by_point * scaled).sum(axis=0))
         moves = hypers.by_skews(self.points)

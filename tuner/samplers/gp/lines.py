@@ -20,7 +20,7 @@ _STOPS = np.linspace(0, 1, 21)
 
 def far_along_one_range(space: Space, history: History) -> Params | None:
     """Of those settings, the farthest from all trials; None if none is far."""
-    features, best = features_of(space), history.codes[history.ranking[0]].copy()
+    features, best = features_of(space), history.codes[history.best].copy()
     best[features.ranges] = best[features.ranges].clip(0, 1)  # A warm start may lie beyond.
     points = features(np.vstack([history.codes, history.failed, history.pending]))
     squares = (points - features(best[None])) ** 2

@@ -22,7 +22,7 @@ MAX_POINTS = 200
 _FIRST_STEPS, _LATER_STEPS = 40, 12
 _LONGEST_WAIT = 40
 _LOOK_BACK = 400
-_DOUBT = 0.3
+_DOUBT = 0.25
 
 
 class Fits:
@@ -100,7 +100,8 @@ class Outcome:
         gaps = self._gaps.of(losses)
         errors = self._gaps.of(losses + errors) - gaps if errors.any() else errors
         borrowed = bool(points[:, -1].any())  # As `located` marks them.
-        prior = prior_for(features, noisy and not errors.all(), bend and not noisy, borrowed)
+        unknown_noise = noisy and not errors.all()
+        prior = prior_for(features, len(points), unknown_noise, bend and not noisy, borrowed)
         vector = fits.vector(
             name,
             prior,

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from tuner.samplers.gp.features import features_of
-from tuner.samplers.gp.history import FULL, LOOK, History
+from tuner.samplers.gp.history import LOOK, History
 from tuner.samplers.gp.opening import ELSEWHERE
 from tuner.space import Space
 from tuner.space.parameters import Array, Parameter
@@ -51,7 +51,7 @@ class Standings:
         self._space, self._features = space, features_of(space)
         self._history, self._patient = history, patient
         losses, choices = history.outcomes[:, 0] / 2, history.codes[:, self._features.choices]
-        full = (history.source == FULL) & history.feasible
+        full = history.own & history.feasible
         self._best = losses[full].min(initial=np.inf)
         leading = set(map(bytes, choices[full & (losses == self._best)]))
         elsewhere = [bool(leading) and key not in leading for key in map(bytes, choices)]

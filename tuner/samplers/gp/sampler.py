@@ -101,7 +101,8 @@ class GPSampler(Sampler):
         # A probe that found no noise is a twin, which would only hide the roughness of the loss.
         history = read(table, goal, noisy | ~table.where("origin", PROBE), prior)
         lost = history.flat and len(history.failed) and len(history.trials)
-        if not noisy and (lost or (len(trials) % GLOBAL_EVERY and on_plateau(space, history))):
+        turn = len(trials) % GLOBAL_EVERY
+        if not noisy and (lost or (turn == 1 and on_plateau(space, history))):
             params = tried.fresh(far_from(space, history, rng), rng)
             return None if params is None else Proposal(params, "explore")
         if not history.flat and space.size != 1:

@@ -9,12 +9,12 @@ import numpy as np
 from tuner.samplers.gp.features import features_of
 from tuner.samplers.gp.history import History
 from tuner.samplers.gp.opening import ANYWHERE_EVERY, ELSEWHERE, GLOBAL, GLOBAL_EVERY, LOCAL
-from tuner.samplers.gp.rivals import APART, Standings
+from tuner.samplers.gp.rivals import APART, Rival, Standings
 from tuner.space import Space
 
 _WIDE, _NEAR = 0.4, 0.1
 _MAX_HALVINGS = 4
-_MARGIN, _LEAP = 0.12, 2.0
+_MARGIN, _SURVEY, _LEAP = 0.12, 0.25, 2.0
 _PROMISING = 3.0
 """The wait under which a rival gets a turn although the best has not stalled."""
 
@@ -43,8 +43,13 @@ class Step(NamedTuple):
         return [self, *(self._replace(radius=r) for r in radii if r > self.radius), Step(GLOBAL)]
 
 
-def next_step(space: Space, history: History, modelled: History, number: int, noisy: bool) -> Step:
-    """The step for the trial with this number; `modelled` is the part of `history` in the model."""
+def next_step(
+    space: Space, history: History, modelled: History, number: int, noisy: bool, looking: bool
+) -> Step:
+    """The step for the trial with this number, which is a cheap look if the study is `looking`.
+
+    `modelled` is the part of `history` in the model.
+    """
     turn = number % GLOBAL_EVERY
     if history.objectives > 1 or (noisy and not turn):
         return Step(GLOBAL)
@@ -52,16 +57,30 @@ def next_step(space: Space, history: History, modelled: History, number: int, no
         return Step(LOCAL, 2 * _NEAR)
     # At the edge of a limit or of failures, asking for a large gain would only push a trial over.
     bold = not (len(history.ceilings) or len(history.failed))
+    if looking:
+        return _survey(space, modelled, turn, bold)
     if turn < 2 and (step := _elsewhere(space, modelled, number, bold)):
         return step
     if not turn:
         return Step(GLOBAL, _WIDE if number % ANYWHERE_EVERY else None)
     # The radius halves as trials fail to improve, and opens again once it is small.
-    stale = len(history.trials) - 1 - history.ranking[0]
+    stale = len(history.trials) - 1 - history.best
     halvings = 6 * stale / (8 + len(features_of(space).ranges))
     radius = float(_NEAR * 0.5 ** (halvings % _MAX_HALVINGS))
     # A model that is too sure creeps downhill, so every other trial asks for a real gain.
     return Step(LOCAL, radius, _MARGIN * (bold and turn == 1), keep_choices=turn == 2)
+
+
+def _survey(space: Space, modelled: History, turn: int, bold: bool) -> Step:
+    """A step for a cheap look. These cover ground, since a part of the data has its own optimum."""
+    rivals = Standings(space, modelled, patient=True).rivals() if turn == 1 else ()
+    if rival := min(rivals, key=lambda rival: len(rival.rows), default=None):
+        return _towards(rival)
+    return Step(GLOBAL, _WIDE / 2 if turn else _WIDE, _SURVEY * bold)
+
+
+def _towards(rival: Rival) -> Step:
+    return Step(ELSEWHERE, rival.radius, keep_choices=True, branch=rival.rows)
 
 
 def _elsewhere(space: Space, modelled: History, number: int, bold: bool) -> Step | None:
@@ -72,5 +91,5 @@ def _elsewhere(space: Space, modelled: History, number: int, bold: bool) -> Step
     if stalled or (number > ANYWHERE_EVERY and number % (2 * GLOBAL_EVERY) == GLOBAL_EVERY):
         rival = min(standings.rivals(), key=lambda rival: rival.wait, default=None)
         if rival and (stalled or rival.wait < _PROMISING):
-            return Step(ELSEWHERE, rival.radius, keep_choices=True, branch=rival.rows)
+            return _towards(rival)
     return Step(ELSEWHERE, margin=_LEAP) if stalled and bold and not turn else None

@@ -96,9 +96,13 @@ class _Kernel:
     def against(self, points: Array) -> tuple[Tensor, Tensor]:
         """The (m, n) covariance, and the (m,) variance of the new points."""
         hypers, basis = self._hypers, trend_basis(points, self._features)
-        covariance, _ = hypers.stationary(cdist(hypers.scaled(points), self._scaled))
+        scaled = hypers.scaled(points)
+        covariance, _ = hypers.stationary(cdist(scaled, self._scaled))
+        if hypers.main:
+            covariance += hypers.main_effects(scaled, self._scaled)[0]
         covariance += basis @ (hypers.trend * self._basis.T)
-        variance = hypers.signal + hypers.rough + hypers.trend * np.einsum("ij,ij->i", basis, basis)
+        variance = hypers.trend * np.einsum("ij,ij->i", basis, basis)
+        variance += hypers.signal + hypers.rough + hypers.main
         return torch.from_numpy(covariance), torch.from_numpy(variance)
 
 
