@@ -164,6 +164,13 @@ def test_cheap_looks_count_by_their_cost_and_the_best_is_run_in_full():
         search(looks=Looks(10, 0.2))
 
 
+def test_a_batch_of_looks_that_opens_with_a_starting_setting_is_still_one_of_looks():
+    starts = [{"x": x / 5} for x in range(5)]
+    study = search(Lanes(), sampler="gp", trials=5, looks=Looks(12, 0.2), starts=starts)
+    origins = {trial.origin for trial in study.trials[5:12]}
+    assert "gp" in origins and "gp local" not in origins
+
+
 def test_progress_off_a_terminal_is_a_plain_line_on_standard_error(capsys):
     study = search(name="s", trials=30, progress=True)
     line = f"s: 30 of 30 trials, best {study.best.value:.6g} (trial {study.best.number})\n"

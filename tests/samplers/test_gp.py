@@ -11,6 +11,10 @@ from tests.samplers.searching import best, bowl, search, settings, told
 from tuner.samplers import Goal, make_sampler, pareto
 from tuner.samplers.explain import explain
 from tuner.samplers.gp import models, surrogate
+from tuner.samplers.gp.features import Features
+from tuner.samplers.gp.history import read
+from tuner.samplers.gp.kernel import ABSENT, MAIN
+from tuner.samplers.table import TrialTable
 from tuner.space import Choice, Int, Real, Space
 from tuner.trial import Result, Trial
 
@@ -323,6 +327,14 @@ def test_cheap_looks_guide_the_full_trials():
     assert best(search(space, bowl, 29, start=[*looks, promoted])).value < 1e-3
 
 
+def _looks(space, loss, count, **keys):
+    trials = []
+    for number in range(count):
+        trials = search(space, loss, number + 1, start=trials, **keys)
+        trials[-1].share = 0.25
+    return trials
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_cheap_looks_cover_each_branch_and_leave_the_polish_to_full_trials(seed):
     space = {"kind": Choice(["easy", "shy"])}
@@ -331,12 +343,37 @@ def test_cheap_looks_cover_each_branch_and_leave_the_polish_to_full_trials(seed)
     def loss(p):
         return (p["easy"] - 0.4) ** 2 if "easy" in p else 5 + p["shy"]
 
-    trials = []
-    for number in range(16):
-        trials = search(space, loss, number + 1, seed=seed, start=trials)
-        trials[-1].share = 0.25
+    trials = _looks(space, loss, 16, seed=seed)
     assert sum("shy" in trial.params for trial in trials) >= 4
     assert "gp local" not in {trial.origin for trial in trials}
+
+
+def test_failed_looks_count_as_a_rivals_turns():
+    space = {"kind": Choice(["easy", "brittle", "shy"])}
+    space |= {kind: Real(0, 1, when={"kind": kind}) for kind in space["kind"].options}
+
+    def loss(p):
+        x = p[p["kind"]]
+        if "brittle" in p:
+            return 1 if x == 0.5 else math.nan
+        return 5 + x if "shy" in p else (x - 0.4) ** 2
+
+    turns = [t.params["kind"] for t in _looks(space, loss, 48) if t.origin == "gp elsewhere"]
+    assert turns.count("shy") >= 3
+
+
+def test_a_warm_start_on_another_scale_is_told_from_cheap_looks():
+    prior = search(SQUARE, lambda p: 1000 * bowl(p), 5, sampler="sobol")
+    looks = _looks(SQUARE, bowl, 4, sampler="random")
+    history = read(TrialTable(SQUARE, looks), Goal(), np.ones(4, dtype=bool), prior)
+    sources = models.located(Features(SQUARE), history)[:, -2:]
+    assert sources.tolist() == [[0, 1]] * 5 + [[0, 0]] * 4
+
+
+def test_the_model_is_fitted_afresh_when_its_main_effects_end():
+    trials = search(dict.fromkeys("abcdefghij", UNIT), bowl, 34, goal=Goal(noisy=False))
+    fits = [t.carry["fits"]["objective 0"] for t in trials if t.carry]
+    assert [fit["at"] for fit in fits if fit["logs"][MAIN] == ABSENT] == [33]
 
 
 def test_a_flattering_look_is_not_the_setting_that_one_range_is_moved_from():

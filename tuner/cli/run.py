@@ -79,6 +79,8 @@ def _text(study: Study, findings: Findings, data: dict[str, Any]) -> str:
     from tuner.report.study_tables import held_out_table
 
     counts = ", ".join(f"{data[s]} {s}" for s in ("complete", "failed", "pruned") if data[s])
+    if looks := sum(trial.share < 1 for trial in study.trials):
+        counts += f"; cheap looks among them: {looks}"
     setting = [[f"  {name}", number(value)] for name, value in findings.setting.items()]
     blocks = [f"Best setting (trial {data['best']['number']}; {counts}):\n{table(setting, (0, 1))}"]
     if findings.rows:

@@ -65,7 +65,7 @@ class Desk:
             trials = self.history.trials
             first = len(trials)
             share = looks.share if first < looks.count else None
-            for params, origin, carry in self.plan.upcoming(trials, count, lanes, looks.count):
+            for params, origin, carry in self.plan.upcoming(trials, count, lanes, looks):
                 self._handed_out.add(len(trials))
                 self._write_new("ask", params, {"origin": origin, "carry": carry, "share": share})
             return trials[first:]

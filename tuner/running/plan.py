@@ -36,25 +36,24 @@ class Plan:
     starts: Sequence[Proposal]
     prior: Sequence[Trial]
 
-    def upcoming(
-        self, trials: list[Trial], count: int, lanes: int = 1, looks: int = 0
-    ) -> list[Proposal]:
-        """Up to `count` settings to follow `trials`, of which the first `looks` are cheap.
+    def upcoming(self, trials: list[Trial], count: int, lanes: int, looks: Looks) -> list[Proposal]:
+        """Up to `count` settings to follow `trials`, of which the first are the `looks`.
 
         Batches of several lanes begin at fixed trial numbers. One that a budget or a crash cut
         short is proposed again whole, from the trials before it, and its remainder is returned.
         """
         number = len(trials)
-        cheap = number < looks
-        begin = number - (number if cheap else number - looks) % lanes
+        cheap = number < looks.count
+        begin = number - (number if cheap else number - looks.count) % lanes
         size = count if lanes == 1 else lanes
         if cheap:
-            size = min(size, looks - begin)
+            size = min(size, looks.count - begin)
         before = trials[:begin]
-        batch = self._queued(before, 0 if cheap else looks)[:size]
+        batch = self._queued(before, 0 if cheap else looks.count)[:size]
         if len(batch) < size:
+            share = looks.share if cheap else 1.0
             before += [
-                Trial(begin + at, proposal.params, origin=proposal.origin)
+                Trial(begin + at, proposal.params, origin=proposal.origin, share=share)
                 for at, proposal in enumerate(batch)
             ]
             batch += self.sampler.suggest(

@@ -45,6 +45,12 @@ class Prior(NamedTuple):
     low: Array
     high: Array
 
+    def admits(self, vector: Array) -> bool:
+        """Whether a fit was made for a kernel with these terms. If not, none of it is right."""
+        if len(vector) != len(self.mean):
+            return False
+        return bool(np.delete((self.low <= vector) & (vector <= self.high), OFFSET).all())
+
 
 def prior_for(
     features: Features, count: int, noisy: bool, bend: bool, borrowed: bool = False

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tuner.samplers.gp.features import Features
-from tuner.samplers.gp.history import FULL, LOOK, PRIOR, History
+from tuner.samplers.gp.history import LOOK, PRIOR, History
 from tuner.samplers.gp.kernel import OFFSET, Hypers
 from tuner.samplers.gp.likelihood import Evidence, Prior, prior_for
 from tuner.samplers.gp.surrogate import Surrogate
@@ -46,7 +46,7 @@ class Fits:
         stored = self._stored(name)
         # The warp's offset is stored as a loss, since the unit of the gaps moves with each trial.
         shift = np.where(np.arange(len(prior.mean)) == OFFSET, log_unit, 0.0)
-        if stored is None or len(stored["logs"]) != len(shift):
+        if stored is None or not prior.admits(np.array(stored["logs"])):
             logs = evidence().fit(prior.mean, _FIRST_STEPS)
         elif self._observed < stored["at"] + min(stored["at"] / 10, _LONGEST_WAIT):
             return np.asarray((stored["logs"] - shift).clip(prior.low, prior.high))
@@ -137,8 +137,8 @@ class Outcome:
 def located(features: Features, history: History) -> Array:
     """The (n, D) points of the observations, each marked with its source."""
     points = features(history.codes)
-    if (history.source == FULL).any():
-        points[:, -2], points[:, -1] = history.source == LOOK, history.source == PRIOR
+    if (own := history.own).any():
+        points[:, -2], points[:, -1] = (history.source == LOOK) & ~own, history.source == PRIOR
     return points
 
 

@@ -34,9 +34,13 @@ _IN_BRANCH, _IN_VALLEY = 0.4, 0.3
 
 
 class Rival(NamedTuple):
-    """Trials to improve on, apart from the best. The one with the least `wait` is next."""
+    """Trials to improve on, apart from the best. The one with the least `wait` is next.
+
+    `tried` counts its trials, also those that failed, broke a limit or still run.
+    """
 
     wait: float
+    tried: int
     rows: np.ndarray
     radius: float
 
@@ -113,7 +117,7 @@ class Standings:
         beaten_by = (self._gaps < best[-1]).mean()
         # A poor valley is often a mere slope of the best one, as a poor branch cannot be.
         wait = idle + (1 + 5 * beaten_by if valley else 2 * beaten_by)
-        return Rival(wait, self._rows[members], radius * 0.8**idle)
+        return Rival(wait, len(members) + spent, self._rows[members], radius * 0.8**idle)
 
     @cached_property
     def _negligible(self) -> float:

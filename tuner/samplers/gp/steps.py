@@ -74,7 +74,7 @@ def next_step(
 def _survey(space: Space, modelled: History, turn: int, bold: bool) -> Step:
     """A step for a cheap look. These cover ground, since a part of the data has its own optimum."""
     rivals = Standings(space, modelled, patient=True).rivals() if turn == 1 else ()
-    if rival := min(rivals, key=lambda rival: len(rival.rows), default=None):
+    if rival := min(rivals, key=lambda rival: rival.tried, default=None):
         return _towards(rival)
     return Step(GLOBAL, _WIDE / 2 if turn else _WIDE, _SURVEY * bold)
 
