@@ -46,6 +46,11 @@ def test_the_main_job_gives_a_verdict_a_controller_and_a_report():
     assert result["verdict"].split(".")[0] in again.out
 
 
+def test_the_summary_says_how_many_trials_were_cheap_looks():
+    Path("study.toml").write_text("looks = { count = 4, share = 0.25 }" + STUDY)
+    assert "6 complete; cheap looks among them: 4" in tuner("run", "study.toml").out
+
+
 def test_more_trials_go_on_as_an_unbroken_run_would():
     tuner("run", "study.toml", "--trials", 4, "--store", "broken")
     resumed = tuner("run", "study.toml", "--trials", 9, "--store", "broken", "--json").json
