@@ -376,6 +376,23 @@ def test_the_model_is_fitted_afresh_when_its_main_effects_end():
     assert [fit["at"] for fit in fits if fit["logs"][MAIN] == ABSENT] == [33]
 
 
+@pytest.mark.parametrize("odd_one", ["warm start", "no error"])
+def test_a_trial_that_is_only_sometimes_modelled_causes_no_refits(odd_one, monkeypatch):
+    monkeypatch.setattr(models, "MAX_POINTS", 20)
+    stderr = 0.01 if odd_one == "no error" else None
+
+    def loss(p):
+        return Result(bowl(p), {}, stderr)
+
+    start, prior = search(SQUARE, loss, 100, sampler="random"), []
+    if stderr:
+        start[20].stderr = None
+    else:
+        prior = search(SQUARE, bowl, 2, sampler="sobol")
+    trials = search(SQUARE, loss, 150, start=start, prior=prior, goal=Goal(noisy=bool(stderr)))
+    assert sum(bool(trial.carry) for trial in trials) <= 5  # Each time the data grows by a tenth.
+
+
 def test_a_flattering_look_is_not_the_setting_that_one_range_is_moved_from():
     looks = [replace(told(0, {"x": 0.9, "y": 0.9}, 0.0), share=0.25)]
     near = [{"x": 0.3 + k / 100, "y": 0.3} for k in range(11)]

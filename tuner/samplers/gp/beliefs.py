@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from tuner.samplers.goal import undominated
 from tuner.samplers.gp import acquisition
 from tuner.samplers.gp.failures import chance_of_success
 from tuner.samplers.gp.features import features_of
-from tuner.samplers.gp.history import FULL, History
+from tuner.samplers.gp.history import FULL, PRIOR, History
 from tuner.samplers.gp.models import MAX_POINTS, Fits, Outcome, located, thinned
 from tuner.samplers.gp.search import Search
 from tuner.samplers.gp.steps import Step
@@ -32,18 +34,23 @@ class Beliefs:
     def __init__(self, space: Space, history: History, fits: Fits, noisy: bool) -> None:
         self.space, self.noisy, self.fits = space, noisy, fits
         self.features = features = features_of(space)
+        # From all trials, or the kernel's terms would change with the rows that are modelled.
+        stated = bool(history.errors.all())
+        borrowed = bool(history.own.any() and (history.source == PRIOR).any())
+        model = partial(Outcome, noisy=noisy, borrowed=borrowed)
         self.history = history = thinned(history, _leaders(history))
         points, count = located(features, history), history.objectives
         none = np.zeros(len(points))
         self.objectives = [
-            Outcome(
+            model(
                 f"{'noisy ' * noisy}objective {k}", fits, features, points, history.outcomes[:, k],
-                history.errors if noisy and not k else none, noisy, bend=count == 1,
+                history.errors if noisy and not k else none, bend=count == 1,
+                stated=stated and not k,
             )
             for k in range(count)
         ]  # fmt: skip
         self.limited = [
-            Outcome(f"limit {k}", fits, features, points, column, none, noisy, include=ceiling)
+            model(f"limit {k}", fits, features, points, column, none, include=ceiling)
             for k, (column, ceiling) in enumerate(
                 zip(history.outcomes.T[count:], history.ceilings, strict=True)
             )

@@ -81,6 +81,8 @@ class Outcome:
     Args:
         include: A value that the warp must reach, such as a limit that no trial has kept.
         bend: Whether the warp may spread out the best values strongly.
+        stated: Whether every observation has a known error.
+        borrowed: Whether the study's own observations are mixed with another's.
     """
 
     def __init__(
@@ -94,14 +96,14 @@ class Outcome:
         noisy: bool,
         bend: bool = True,
         include: float = np.inf,
+        stated: bool = False,
+        borrowed: bool = False,
     ) -> None:
         self.features, self.points = features, points
         self._gaps = Gaps(np.append(losses, min(include, losses.min())))
         gaps = self._gaps.of(losses)
         errors = self._gaps.of(losses + errors) - gaps if errors.any() else errors
-        borrowed = bool(points[:, -1].any())  # As `located` marks them.
-        unknown_noise = noisy and not errors.all()
-        prior = prior_for(features, len(points), unknown_noise, bend and not noisy, borrowed)
+        prior = prior_for(features, len(points), noisy and not stated, bend and not noisy, borrowed)
         vector = fits.vector(
             name,
             prior,
