@@ -233,10 +233,14 @@ def test_a_neighbourhood_that_was_tried_in_full_hands_over_to_a_global_step():
     assert sum(trial.origin == "gp" for trial in trials[60:]) > 10  # A third are so by their turn.
 
 
+def _branches(*kinds):
+    ranges = {kind: Real(0, 1, when={"kind": kind}) for kind in kinds}
+    return {"kind": Choice(list(kinds)), **ranges}
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_branch_that_had_only_cheap_looks_is_still_a_rival(seed):
-    space = {"kind": Choice(["easy", "shy"])}
-    space |= {kind: Real(0, 1, when={"kind": kind}) for kind in ("easy", "shy")}
+    space = _branches("easy", "shy")
 
     def loss(p):
         return 0.1 + (p["easy"] - 0.4) ** 2 if "easy" in p else 5 + p["shy"]
@@ -337,8 +341,7 @@ def _looks(space, loss, count, **keys):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_cheap_looks_cover_each_branch_and_leave_the_polish_to_full_trials(seed):
-    space = {"kind": Choice(["easy", "shy"])}
-    space |= {kind: Real(0, 1, when={"kind": kind}) for kind in ("easy", "shy")}
+    space = _branches("easy", "shy")
 
     def loss(p):
         return (p["easy"] - 0.4) ** 2 if "easy" in p else 5 + p["shy"]
@@ -349,8 +352,7 @@ def test_cheap_looks_cover_each_branch_and_leave_the_polish_to_full_trials(seed)
 
 
 def test_failed_looks_count_as_a_rivals_turns():
-    space = {"kind": Choice(["easy", "brittle", "shy"])}
-    space |= {kind: Real(0, 1, when={"kind": kind}) for kind in space["kind"].options}
+    space = _branches("easy", "brittle", "shy")
 
     def loss(p):
         x = p[p["kind"]]
