@@ -153,6 +153,12 @@ def hyper(
     )
 
 
+def inherited(base: type, name: str, default: Any) -> Any:
+    """Declare a hyperparameter of a base class again, with another default."""
+    own = hypers(base)[name]
+    return hyper(default, valid=own.valid, search=own.search, doc=own.doc)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tunable:
     """A frozen dataclass whose `hyper` fields are checked when it is made."""

@@ -23,7 +23,10 @@ BINS, _BINS_PER_UNIT = 97, 8
 BLOCK = 16
 """The histogram of z takes in this many rounds at a time."""
 LATER_LEADS = (1, 2, 4, 8)
-"""The leads beyond the first whose errors are measured. Any other is like the one before it."""
+"""The leads beyond the first whose errors are measured. Any other is like the one before it.
+
+Lead 0 is measured too if it is not the first, and those between the two are interpolated.
+"""
 _FAST_DISCOUNT = 0.5 ** (1 / 10)
 _FEWEST = 12.0  # Errors before the scale is reliable enough to divide by.
 _TINY = 1e-300
@@ -67,7 +70,7 @@ class ErrorAware(Tunable):
     volatility: float = hyper(
         0.4,
         valid=UNIT,
-        search=_if_needed(Linear(0.1, 0.7)),
+        search=_if_needed(Linear(0.1, 0.8)),
         doc="how far the expected size of errors follows the last few of them",
     )
     proportionality: float = hyper(
@@ -85,7 +88,7 @@ class ErrorAware(Tunable):
 
     def no_errors(self, like: Tensor, first: int) -> ErrorState:
         """The state before round one, for a signal shaped `like` (..., n)."""
-        count, shape = 1 + len(LATER_LEADS), like.shape
+        count, shape = len(_measured(first)), like.shape
         issued = like.new_full((*shape, 2 * count + 1, first + LATER_LEADS[-1]), torch.nan)
         zeros = (like.new_zeros(*shape, size) for size in (count + 2, 2, BINS, BINS))
         return ErrorState(0, issued, *zeros)
@@ -101,8 +104,8 @@ class ErrorAware(Tunable):
         self, state: ErrorState, forecasts: Tensor, series: Tensor, first: int
     ) -> tuple[Distribution, ErrorState]:
         """Take in `series` (..., n, T), and give the distribution before each of its rounds."""
-        rounds, count = series.shape[-1], 1 + len(LATER_LEADS)
-        leads = [min(first + later, forecasts.shape[-2] - 1) for later in (0, *LATER_LEADS)]
+        rounds, count = series.shape[-1], len(_measured(first))
+        leads = [min(lead, forecasts.shape[-2] - 1) for lead in _measured(first)]
         reach, discount = state.issued.shape[-1], 0.5 ** (1 / self.error_memory)
 
         def due(rows: slice, made: Tensor, leads: list[int]) -> tuple[Tensor, Tensor]:
@@ -148,9 +151,12 @@ class ErrorAware(Tunable):
     def _scales(self, slow: Tensor, fast: Tensor, sizes: Tensor, first: int) -> Tensor:
         means = (slow[..., :-2, :] / slow[..., -1:, :]).nan_to_num()
         lately = (fast[..., :1, :] / fast[..., 1:, :]).nan_to_num()
-        growth = (means / means[..., :1, :]).nan_to_num(1.0, 1.0) ** self.lead_growth
-        by_group = growth * means[..., :1, :].lerp(lately, self.volatility)
-        return by_group.index_select(-2, _groups(sizes.shape[-2], first, sizes.device)) * sizes
+        ratios = (means / means[..., :1, :]).nan_to_num(1.0, 1.0)
+        growth = ratios**self.lead_growth
+        if first:
+            growth[..., -1, :] = ratios[..., -1, :]
+        measured = growth * means[..., :1, :].lerp(lately, self.volatility)
+        return _spread(sizes.shape[-2], first, sizes.device) @ measured * sizes
 
     def _binned(self, state: ErrorState, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The histogram after each whole block, each round's block, and what is left pending."""
@@ -193,6 +199,32 @@ def expected_excess(histograms: Tensor) -> Tensor:
     return histograms @ _excesses(histograms.device)
 
 
+def survival(histograms: Tensor) -> Tensor:
+    """P(z > g) at each point g of the grid, (..., BINS), taking half of the weight at g itself."""
+    return 1 - histograms.cumsum(-1) + histograms / 2
+
+
+def pieces(values: Tensor, slope_before: float = 0.0) -> Tensor:
+    """The lines that join `values` (..., BINS) on the grid, for `looked_up`: (2, ... * (BINS + 1)).
+
+    They go on with `slope_before` below the grid, and flat above it.
+    """
+    points = grid(values.device)
+    slopes = torch.nn.functional.pad(values.diff() / points.diff(), (1, 1))
+    slopes[..., 0] = slope_before
+    through = torch.arange(-1, BINS, device=values.device).clamp(min=0)
+    return torch.stack([values[..., through] - slopes * points[through], slopes]).flatten(1)
+
+
+def looked_up(lines: Tensor, row: Tensor, z: Tensor) -> Tensor:
+    """The value at each z of the function whose `pieces` are in that `row`."""
+    size = z.abs()  # PyTorch's own asinh is several times slower than this.
+    warped = (size * size).add_(1).sqrt_().add_(size).log_().copysign_(z)
+    place = warped.mul_(_BINS_PER_UNIT).add_(BINS // 2 + 1).clamp_(0, BINS).add_(row * (BINS + 1))
+    index = place.long()
+    return lines[0].take(index).addcmul_(lines[1].take(index), z)
+
+
 def root(values: Tensor) -> Tensor:
     """Where rising `values` (..., BINS) on the grid cross zero, by linear interpolation."""
     below = ((values < 0).sum(-1, keepdim=True) - 1).clamp(0, BINS - 2)
@@ -215,6 +247,16 @@ def _excesses(device: torch.device) -> Tensor:
 
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)
-def _groups(leads: int, first: int, device: torch.device) -> Tensor:
-    later = torch.tensor(LATER_LEADS, device=device) + first
-    return torch.bucketize(torch.arange(leads, device=device), later, right=True)
+def _spread(leads: int, first: int, device: torch.device) -> Tensor:
+    """The weights (leads, measured) that give every lead a scale from those that are measured."""
+    weights = torch.zeros(leads, len(_measured(first)), dtype=torch.float64, device=device)
+    for lead in range(leads):
+        if lead < first:
+            weights[lead, 0], weights[lead, -1] = lead / first, 1 - lead / first
+        else:
+            weights[lead, sum(first + later <= lead for later in LATER_LEADS)] = 1
+    return weights
+
+
+def _measured(first: int) -> list[int]:
+    return [first, *(first + later for later in LATER_LEADS), *[0] * bool(first)]

@@ -37,6 +37,7 @@ class Row(Record):
         params: Its whole setting; empty for a reference such as the offline optimum.
         loss: In the units of a trial's value. None if it failed.
         saving: Its loss less the tuned one's, paired. Positive where tuning is ahead.
+        flaw: Why it will not do whatever its loss, such as a broken service level.
     """
 
     key: str
@@ -45,6 +46,7 @@ class Row(Record):
     loss: float | None = None
     metrics: dict[str, float] = {}
     saving: Interval | None = None
+    flaw: str = ""
     error: str | None = None
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from oco_core import constrained
+from oco_core.capacity import Capacity
 from oco_core.controller.clock import Clock
 from oco_core.controller.monitors import CostAlarm, PhaseCheck
 from oco_core.controller.user_code import UserCode
@@ -25,7 +26,7 @@ from oco_core.subclasses import is_built_in
 _PARTS: dict[str, type] = {
     cls.__name__: cls
     for cls in (
-        *(Tracking, Screen, Clock, CostAlarm, PhaseCheck),
+        *(Tracking, Capacity, Screen, Clock, CostAlarm, PhaseCheck),
         *(getattr(constrained, name) for name in constrained.__all__),
     )
     if inspect.isclass(cls) and dataclasses.is_dataclass(cls)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oco_core import constrained, smoothed
+from oco_core import capacity, constrained, smoothed
 from oco_core.constrained.player import Player
 from oco_core.errors import SolverError
 from oco_core.kinds import Kinds
@@ -82,5 +82,43 @@ class ConstrainedFamily:
             return self._player.update(state, action, observed)
 
 
-def family_of(problem: Any) -> type[SmoothedFamily | ConstrainedFamily]:
+class CapacityFamily:
+    """In capacity management, the algorithm orders whole units on a window of forecasts."""
+
+    name = "capacity"
+    algorithms: Kinds[Any] = capacity.ALGORITHMS
+    inputs = 1
+
+    def __init__(self, problem: capacity.Capacity, algorithm: capacity.Algorithm) -> None:
+        self.problem, self.algorithm, self.leads = problem, algorithm, algorithm.leads(problem)
+
+    def first_state(self, inputs: int) -> Any:
+        return self.algorithm.init(self.problem, torch.tensor([self.problem.lower]).double())
+
+    def decide(self, state: Any, forecast: Tensor) -> tuple[Tensor, Any]:
+        action, state = self.algorithm.decide(self.problem, state, forecast)
+        if has_user_code(self.algorithm):
+            action = checked_result(action, self.algorithm, "decide", None, (1,)).detach()
+            if not self.problem.project(action).equal(action):
+                raise SolverError(f"{self.algorithm} chose {action.item()}, which is not allowed.")
+        return action, state
+
+    def floored(self, action: Tensor, unsigned: Tensor) -> Tensor:
+        return action
+
+    def cost(self, played: Any, coming: Any, observed: Tensor) -> float:
+        """The round just played, as if all its units served, and the starts that follow it."""
+        usage = self.problem.usage(played.action[None], observed[None], played.action)
+        return float(usage.cost + self.problem.start_cost * (coming.action - played.action).relu())
+
+    def fill_limits(self, observed: Tensor, latest: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        return observed, None
+
+    def update(self, state: Any, action: Tensor, observed: Tensor) -> Any:
+        return self.algorithm.update(self.problem, state, observed)
+
+
+def family_of(problem: Any) -> type[SmoothedFamily | ConstrainedFamily | CapacityFamily]:
+    if isinstance(problem, capacity.Capacity):
+        return CapacityFamily
     return SmoothedFamily if isinstance(problem, smoothed.Tracking) else ConstrainedFamily

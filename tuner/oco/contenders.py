@@ -19,23 +19,29 @@ from tuner.trial import Params
 class Choice:
     """The keys of what to deploy, and of its rival.
 
-    The rival of the tuned setting is the strongest contender that needs no search, and the tuned
-    setting is the rival of any other.
+    Unless the family names a yardstick, the rival of the tuned setting is the strongest contender
+    that needs no search, and the tuned setting is the rival of any other.
     """
 
     deploy: str
     rival: str
 
 
-def contenders(family: Family, tuned: Params) -> dict[str, Contender]:
+def contenders(family: Family, tuned: Params, trials: int) -> dict[str, Contender]:
     return {
         "tuned": Contender("tuned", tuned),
         "default": Contender(family.default_label, family.setting({}), deployable=True),
-        **family.baselines(tuned),
+        **family.baselines(tuned, trials),
     }
 
 
 def choose(family: Family, entries: dict[str, Contender]) -> Choice:
+    choice = _on_tuning_data(family, entries)
+    yardsticks = (k for k, entry in entries.items() if entry.is_yardstick and k != choice.deploy)
+    return Choice(choice.deploy, next(yardsticks, choice.rival))
+
+
+def _on_tuning_data(family: Family, entries: dict[str, Contender]) -> Choice:
     """Choose on the tuning data alone, so that the held-out data is a fair measure of the choice.
 
     A load drifts, so on a trace the default stands unless the tuned setting is clearly ahead of it.
@@ -55,7 +61,8 @@ def choose(family: Family, entries: dict[str, Contender]) -> Choice:
 
     def beats(ours: str, other: str) -> bool:
         saving = tuning.saving(outcomes[other], outcomes[ours])
-        return values[ours] < values[other] and standing(saving, outcomes[other].loss) == "ahead"
+        is_clear = bool(outcomes[other].flaw) or standing(saving, outcomes[other].loss) == "ahead"
+        return values[ours] < values[other] and is_clear
 
     deploy = "tuned" if family.split.trace is None or beats("tuned", "default") else "default"
     strongest = min((key for key in simple if key in outcomes), key=values.__getitem__)

@@ -14,6 +14,7 @@ from oco_core.errors import SolverError
 from tuner.findings import Chart, Interval, Series, SeriesRow
 from tuner.intervals import is_steady, mean_interval, within
 from tuner.oco.family import Contender, Family, Score
+from tuner.oco.headlines import Comparison, against_rival
 from tuner.oco.split import Episode
 from tuner.trial import Params
 
@@ -31,6 +32,7 @@ class HeldOut:
 
     losses: np.ndarray
     metrics: dict[str, float] = field(default_factory=dict)
+    flaw: str = ""
     earlier: np.ndarray | None = None
 
     @property
@@ -98,7 +100,7 @@ class Evidence(Generic[F]):
         """A score by round for a trace, and by scenario otherwise."""
         losses = score.losses.mean(0 if self.family.split.trace else 1)
         losses = losses.where(losses.abs() > score.resolution, 0.0)
-        return HeldOut(losses.numpy(force=True), score.metrics)
+        return HeldOut(losses.numpy(force=True), score.metrics, score.flaw)
 
     def saving(self, other: HeldOut, ours: HeldOut) -> Interval:
         """How much lower `ours` is than `other`, with a paired 95% interval."""
@@ -124,6 +126,10 @@ class Evidence(Generic[F]):
     def judged_on(self) -> str:
         """The held-out data in words, such as "64 fresh scenarios of 480 rounds"."""
         return self.family.split.judged_on
+
+    def argument(self, comparison: Comparison) -> str:
+        """Why to deploy the recommendation, given how it compares with its rival."""
+        return against_rival(comparison)
 
     def remarks(self, chosen: Params) -> list[str]:
         """What else the verdict should say, given the setting to deploy."""
@@ -177,6 +183,13 @@ class Evidence(Generic[F]):
     def label(self, key: str) -> str:
         """What a chart calls a contender."""
         return self.family.default_label if key == "default" else key.replace("_", " ")
+
+    def places(self, rounds: range) -> tuple[list[Any], str]:
+        """Where some rounds lie on a chart's axis, as dates if they have any, and its label."""
+        trace = self.family.split.trace
+        if trace is None or trace.times is None:
+            return [at + 1 for at in rounds], self.round_label
+        return [trace.times[at].isoformat() for at in rounds], "time"
 
     @property
     def round_label(self) -> str:

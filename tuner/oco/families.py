@@ -4,6 +4,9 @@ from typing import Any
 
 from oco_core.kinds import Kinds
 from tuner.errors import InputError, nearest
+from tuner.oco.capacity.evidence import CapacityEvidence
+from tuner.oco.capacity.family import CapacityFamily
+from tuner.oco.capacity.keys import CapacityKeys
 from tuner.oco.constrained.evidence import ConstrainedEvidence
 from tuner.oco.constrained.family import ConstrainedFamily
 from tuner.oco.constrained.problem import ConstrainedProblem
@@ -20,6 +23,7 @@ from tuner.studyfile.tables import read_table
 
 FAMILIES: dict[type[Problem], tuple[type[Family], type[Evidence[Any]]]] = {
     TrackingKeys: (TrackingFamily, TrackingEvidence),
+    CapacityKeys: (CapacityFamily, CapacityEvidence),
     AdversarialKeys: (AdversarialFamily, AdversarialEvidence),
     ConstrainedProblem: (ConstrainedFamily, ConstrainedEvidence),
 }

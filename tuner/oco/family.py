@@ -50,11 +50,13 @@ class Score:
         losses: (scenarios, scored rounds), in the units of a trial's value.
         metrics: Sums over the scored rounds, averaged over scenarios, such as "cost" and "regret".
         resolution: Losses no larger than this are rounding errors, and put no contender ahead.
+        flaw: Why the decisions will not do whatever their loss, such as a broken service level.
     """
 
     losses: Tensor
     metrics: dict[str, float] = field(default_factory=dict)
     resolution: float = 0.0
+    flaw: str = ""
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,16 @@ class Contender:
 
     Attributes:
         deployable: Whether it is recommended when it beats the tuned setting on the tuning data.
+        is_yardstick: Whether the headline may compare with it. The first of these is taken.
+        runs_live: Whether it can be saved as a controller.
         family: The family that it plans for, if that has other costs or limits than the study.
     """
 
     label: str
     params: Params
     deployable: bool = False
+    is_yardstick: bool = False
+    runs_live: bool = True
     family: Family | None = None
 
 
@@ -145,10 +151,10 @@ class Family(ABC):
     def score(self, episode: Episode, decisions: Tensor) -> Score:
         """What `decisions` (scenarios, rounds, d) cost in the scored rounds."""
 
-    def baselines(self, tuned: Params) -> dict[str, Contender]:
+    def baselines(self, tuned: Params, trials: int) -> dict[str, Contender]:
         """Settings to judge beside the winner and the default, by key.
 
-        They must be chosen on the tuning data alone.
+        They must be chosen on the tuning data alone, and in no more `trials` than the study had.
         """
         return {}
 
@@ -195,13 +201,13 @@ class Family(ABC):
     def result(self, params: Params, episode: Episode) -> Result:
         """A trial's result on some of the tuning data."""
         score = self.score(episode, self.decisions(params, episode))
-        return self.result_of(score.losses, score.metrics)
+        return self.result_of(score)
 
-    def result_of(self, losses: Tensor, metrics: dict[str, float]) -> Result:
-        """The result for the losses of the scored tuning rounds, with the mean of each fold."""
-        folds = self.split.fold_means(losses)
+    def result_of(self, score: Score) -> Result:
+        """The result for a score on the tuning data, with the mean of each fold."""
+        folds = self.split.fold_means(score.losses)
         each = {f"fold_{at}": mean for at, mean in enumerate(folds, 1) if len(folds) > 1}
-        return Result(self.split.value(losses), metrics | each)
+        return Result(self.value(score), score.metrics | each)
 
     def look(self, share: float) -> Episode:
         """The tuning data of a cheap look, or all of it."""

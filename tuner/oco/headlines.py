@@ -47,8 +47,9 @@ def name_of(entry: Contender) -> str:
     """A contender as a sentence names it."""
     if entry.label == "tuned":
         return "the tuned setting"
-    plain = entry.label in ("default", "theory's setting", "incumbent")
-    return f"the {entry.label}" if plain else f'"{entry.label}"'
+    if "," in entry.label or entry.label[-1].isdigit():
+        return f'"{entry.label}"'
+    return entry.label if "you" in entry.label else f"the {entry.label}"
 
 
 def advice(key: str, entry: Contender, file: str | None) -> str:
@@ -60,18 +61,20 @@ def advice(key: str, entry: Contender, file: str | None) -> str:
     return f"{verb} {described}{f', saved as {file}' * bool(file)}."
 
 
-def replacement(comparison: Comparison, keep: bool) -> str:
+def replacement(comparison: Comparison, keep: bool, flaw: str) -> str:
     """Whether the best new controller should replace the incumbent."""
     if comparison.saving is None:
         return "Replace the incumbent: on held-out data it failed, or broke a limit of this study."
+    if flaw and not keep:
+        return f"Replace the incumbent: on held-out data it is {flaw}."
     if not keep:
         return f"Replace the incumbent: on held-out data {comparison.in_words('the new')}."
     return f"Nothing is clearly better: on held-out data {comparison.in_words('the best new')}."
 
 
-def against_rival(comparison: Comparison, *, searched: bool) -> str:
+def against_rival(comparison: Comparison) -> str:
     """What tuning gained over the strongest contender that needs none, or lost to it."""
-    rival = name_of(comparison.other)
+    rival, searched = name_of(comparison.other), comparison.ours.label == "tuned"
     if comparison.standing is None:
         opening = "Tuning helped" if searched else "Tuning did not help"
         return (

@@ -7,8 +7,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
+from oco_core.errors import SettingError
 from oco_core.hyper import ANY_NUMBER, Between, Hyper, Linear, Log, Options, Tunable, fill, hypers
 from oco_core.kinds import Kinds
+from oco_core.predictors import PREDICTORS, History, Predictor
 from tuner.errors import InputError
 from tuner.oco.problems import blaming
 from tuner.space import Choice, Int, Real
@@ -196,6 +198,21 @@ class Component(Generic[T]):
                     f"be {declaration.valid}. Give a range, as in {key} = {{ low = , high = }}."
                 )
         return parameter
+
+
+def read_predictors(
+    file: StudyFile, history: History, usual: Sequence[str], unsearched: str = ""
+) -> Component[Predictor]:
+    """Read `[predictor]`, for a signal whose tuning data is `history`."""
+
+    def check(predictor: Predictor) -> None:
+        if predictor.outside == "supplied" and history.outside is None:
+            raise SettingError(
+                f"the predictor {predictor.kind!r} works on forecasts from elsewhere, and the "
+                "study has none. Add a [forecast] or a [noise] table."
+            )
+
+    return Component(file, "predictor", PREDICTORS, history, usual, check, unsearched)
 
 
 def code_hash(files: Iterable[Path]) -> str | None:

@@ -26,7 +26,7 @@ from tuner.study import Study
 from tuner.studyfile.task import Task
 from tuner.trial import Params, Result
 
-_DATA_KEYS = ("trace", "file", "incumbent")
+_DATA_KEYS = ("trace", "file", "incumbent", "current_rule", "current_column")
 
 
 class OcoTask(Task):

@@ -29,7 +29,7 @@ def judge(
     """
     family: Family = evidence.family
     tuned = family.setting(study.best.params)
-    entries = contenders(family, tuned)
+    entries = contenders(family, tuned, len(study.trials))
     choice = choose(family, entries)
     if incumbent:
         entries["incumbent"] = incumbent
@@ -37,8 +37,15 @@ def judge(
     deploy, rows = choice.deploy, table.rows()
     sentences = []
     if incumbent and deploy in table.outcomes:
-        keep = "incumbent" in table.outcomes and table.standing(deploy, "incumbent") != "ahead"
-        sentences = [headlines.replacement(table.compared(deploy, "incumbent"), keep)]
+        old, new = table.outcomes.get("incumbent"), table.outcomes[deploy]
+        keep = old is not None and table.standing(deploy, "incumbent") != "ahead"
+        if old and bool(old.flaw) != bool(new.flaw):
+            keep = not old.flaw
+        sentences = [
+            headlines.replacement(
+                table.compared(deploy, "incumbent"), keep, old.flaw if old else ""
+            )
+        ]
         deploy = "incumbent" if keep else deploy
     findings = Findings(
         headline="",
@@ -51,7 +58,8 @@ def judge(
         rows=rows,
     )
     others = [key for key in table.outcomes if key != deploy]
-    better = [key for key in others if table.standing(deploy, key) == "behind"]
+    sound = [key for key in others if not table.outcomes[key].flaw]
+    better = [key for key in sound if table.standing(deploy, key) == "behind"]
     best = min(better, key=lambda key: table.outcomes[key].loss, default=None)
     keys = {CONTROLLER: deploy, TUNED: None if deploy == "tuned" else "tuned", BASELINE: best}
     saved = {name: save(study, name, partial(table.controller, key)) for name, key in keys.items()}
@@ -61,7 +69,7 @@ def judge(
         return findings, []
 
     comparison = table.compared(choice.deploy, choice.rival)
-    sentences.append(headlines.against_rival(comparison, searched=choice.deploy == "tuned"))
+    sentences.append(evidence.argument(comparison))
     file = CONTROLLER if saved[CONTROLLER] else None
     findings.headline = " ".join([headlines.advice(deploy, entries[deploy], file), *sentences])
     if best:
@@ -69,7 +77,7 @@ def judge(
         findings.remarks.append(headlines.beaten(table.compared(best, deploy), file))
     findings.remarks += [
         f'The baseline "{entries[key].label}" ties with {headlines.name_of(entries[deploy])}.'
-        for key in others
+        for key in sound
         if key not in ("tuned", "default", "incumbent", choice.rival)
         and table.standing(deploy, key) == "tied"
         and entries[key].params != entries[deploy].params
@@ -113,7 +121,7 @@ class _Table:
         )
 
     def controller(self, key: str | None) -> Controller | None:
-        if key not in self.outcomes:
+        if key not in self.outcomes or not self._entries[key].runs_live:
             return None
         entry, evidence = self._entries[key], self._evidence
         losses = evidence.score(entry.params).losses
@@ -139,6 +147,7 @@ class _Table:
             label=entry.label,
             params=entry.params,
             loss=outcome.loss,
+            flaw=outcome.flaw,
             metrics={name: v for name, v in outcome.metrics.items() if math.isfinite(v)},
             saving=self._evidence.saving(outcome, tuned) if tuned else None,
         )

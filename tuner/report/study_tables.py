@@ -162,6 +162,8 @@ def _range(parameter: Parameter | None, value: Any) -> str:
 def _standing(row: Row) -> str:
     if row.error:
         return shortened(row.error, 200)
+    if row.flaw:
+        return row.flaw
     if row.saving is None or row.loss is None or not row.params:
         return ""
     return {"ahead": "worse", "tied": "tie", "behind": "better"}[standing(row.saving, row.loss)]

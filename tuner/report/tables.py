@@ -11,6 +11,12 @@ METRIC_NAMES = {
     "competitive_ratio": "competitive ratio",
     "violation": "violation",
     "net_violation": "net violation",
+    "cost_per_day": "cost a day",
+    "unit_hours": "unit-hours",
+    "unit_rounds": "unit-rounds",
+    "rounds_short": "rounds short",
+    "unserved": "load unserved",
+    "starts": "starts",
 }
 TIES = (
     "Intervals are paired. It is a tie if the interval includes zero, or the difference is under "

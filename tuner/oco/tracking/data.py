@@ -193,7 +193,9 @@ def _check_series(path: Path, keys: SignalKeys, rows: int | None, columns: tuple
             "Name the one to follow with --column, or with `column` in [problem], which also "
             "takes a list."
         )
-        if rows and rows > 1:
+        if rows == 1:
+            remedy = "Name the load with `column` in [problem], or tune every series with --each."
+        elif rows:
             remedy = f"K has {rows} rows. Give it one for each series, or list {rows} in `column`."
         names = quoted(columns, SERIES_SHOWN)
         raise InputError(f"{path} has {len(columns)} series of numbers: {names}. {remedy}")

@@ -65,7 +65,9 @@ class TrackingFamily(SmoothedFamily):
         algorithm, predictor = self.build(params)
         leads = self.keys.forecast_leads or self.problem.delay + algorithm.leads(self.problem)
         errors = self.scorer(episode).forecast_errors(predictor, leads)
-        return self.result_of(errors, result.metrics | {"forecast_error": float(errors.nanmean())})
+        return self.result_of(
+            Score(errors, result.metrics | {"forecast_error": float(errors.nanmean())})
+        )
 
     def shortened(self, share: float) -> Episode:
         """Fewer scenarios while there are several, and then fewer rounds."""
@@ -80,7 +82,7 @@ class TrackingFamily(SmoothedFamily):
     def safeguards(self, held_out: Tensor | None) -> dict[str, Any]:
         return self.signals.safeguards(held_out)
 
-    def baselines(self, tuned: Params) -> dict[str, Contender]:
+    def baselines(self, tuned: Params, trials: int) -> dict[str, Contender]:
         found = {}
         if LOOKAHEAD in tuned:
             found["lookahead_1"] = Contender("lookahead 1", {**tuned, LOOKAHEAD: 1})

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from oco_core.errors import SettingError
 from oco_core.hyper import build
-from oco_core.predictors import PREDICTORS, History, Predictor
+from oco_core.predictors import History, Predictor
 from oco_core.smoothed import ALGORITHMS, Algorithm, Rollout, Tracking
 from tuner.oco.family import Family
-from tuner.oco.search import Component
+from tuner.oco.search import Component, read_predictors
 from tuner.oco.split import Episode
 from tuner.oco.tracking.keys import CostKeys
 from tuner.oco.tracking.scoring import ROUNDING, Scorer
@@ -36,14 +36,6 @@ class SmoothedFamily(Family):
         self, history: History, usual: Sequence[str], tune_on: str = "cost"
     ) -> None:
         """Read `[algorithm]` and `[predictor]`; `usual` are the predictors if none is named."""
-
-        def check(predictor: Predictor) -> None:
-            if predictor.outside == "supplied" and history.outside is None:
-                raise SettingError(
-                    f"the predictor {predictor.kind!r} works on forecasts from elsewhere, and the "
-                    "study has none. Add a [forecast] or a [noise] table."
-                )
-
         self.scorer(self.split.tuning)  # This refuses a signal or a start that does not fit.
         because = f"with tune_on = {tune_on!r}"
         blind = tune_on == "forecast-error"  # No algorithm has any bearing on that.
@@ -59,9 +51,7 @@ class SmoothedFamily(Family):
         if blind and len(self.algorithms.classes) > 1:
             raise SettingError(f"[algorithm] kind cannot be searched {because}. Name one kind.")
         validated = because if tune_on == "cross-validation" else ""
-        self.predictors = Component(
-            self.file, "predictor", PREDICTORS, history, usual, check, validated
-        )
+        self.predictors = read_predictors(self.file, history, usual, validated)
 
     @property
     def usual_algorithms(self) -> Sequence[str]:

@@ -1,0 +1,1 @@
+"""The algorithms that order capacity, found by their `kind`."""

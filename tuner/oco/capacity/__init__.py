@@ -1,0 +1,1 @@
+"""Capacity management as a study: its keys, its scores and its verdict."""
