@@ -15,7 +15,7 @@ LAYERS = [
     "tuner",
     "tuner.__main__",
     "tuner.cli tuner.hyperopt_bridge tuner.optuna_bridge tuner.sklearn_bridge",
-    "tuner.compare",
+    "tuner.compare tuner.fleet",
     "tuner.report",
     "tuner.loading",
     "tuner.oco",

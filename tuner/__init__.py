@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tuner.execution.current import Pruned as Pruned
     from tuner.execution.current import current_trial as current_trial
     from tuner.execution.proposals import Looks as Looks
+    from tuner.fleet import run_each as run_each
     from tuner.hyperopt_bridge import log_trials as log_trials
     from tuner.hyperopt_bridge import suggest as suggest
     from tuner.loading import load as load
@@ -51,6 +52,7 @@ _HOMES = {
     "log_trials": "tuner.hyperopt_bridge",
     "maximize": "tuner.optimize",
     "minimize": "tuner.optimize",
+    "run_each": "tuner.fleet",
     "suggest": "tuner.hyperopt_bridge",
 }
 __all__ = list(_HOMES)

@@ -50,6 +50,14 @@ class Row(Record):
     error: str | None = None
 
 
+class Rival(Record):
+    """What the recommendation is compared with, and how much lower the recommendation's loss is."""
+
+    label: str
+    loss: float
+    saving: Interval
+
+
 class SeriesRow(Record):
     """One series on the held-out data: the loss of the recommended setting, and of its rival."""
 
@@ -106,7 +114,7 @@ class Findings(Record):
     Attributes:
         headline: What to do, and then why.
         recommended: The key of the row to deploy; None if there are no rows, or it failed.
-        rival: What the headline and `series` compare the recommendation with, in words.
+        rival: What the headline and `series` compare the recommendation with.
         remarks: Further sentences, most useful first.
         setting: The winner's whole setting, fixed values included.
         judged_on: The held-out data in words; empty for an objective that has none.
@@ -117,7 +125,7 @@ class Findings(Record):
 
     headline: str
     recommended: str | None = None
-    rival: str = ""
+    rival: Rival | None = None
     remarks: list[str] = []
     setting: dict[str, Any] = {}
     judged_on: str = ""

@@ -10,6 +10,7 @@ from oco_core.constrained.player import Player
 from oco_core.errors import SolverError
 from oco_core.kinds import Kinds
 from oco_core.smoothed.simulation import without_negatives
+from oco_core.subclasses import checked_result, has_user_code
 
 
 class SmoothedFamily:

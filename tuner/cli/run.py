@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,7 @@ from tuner.mirror.process import standby
 if TYPE_CHECKING:
     from tuner.findings import Findings
     from tuner.study import Study
-    from tuner.trial import Trial
+    from tuner.studyfile.document import StudyFile
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,6 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="CONTROLLER.json",
         help="the controller in service, to be judged too and kept unless it is clearly beaten",
     )
+    parser.add_argument("--each", action="store_true", help="tune a controller for each series")
     add_running(parser)
 
 
@@ -40,7 +40,10 @@ def run(args: Namespace) -> Output:
     with standby():  # MLflow loads in its own process while this one loads torch.
         from tuner.findings import Findings
         from tuner.loading import load
+        from tuner.report.summary import summary
 
+        if args.each:
+            return _each(file, args)
         study = load(file).run(
             args.store,
             workers=args.workers,
@@ -48,42 +51,37 @@ def run(args: Namespace) -> Output:
             trial_timeout=args.trial_timeout,
             edited=args.edited,
         )
-    best = study.best  # Raises, with the cause, if every trial failed.
-    findings = Findings.model_validate(study.findings)
-    data = _summary(study, best, findings)
-    return Output(data, _text(study, findings, data))
+    data = summary(study)
+    return Output(data, _text(study, Findings.model_validate(study.findings), data))
 
 
-def _summary(study: Study, best: Trial, findings: Findings) -> dict[str, Any]:
-    def shown(trial: Trial) -> dict[str, Any]:
-        params = study.space.to_json(trial.params)
-        return {"number": trial.number, "params": params, "value": trial.value}
+def _each(file: StudyFile, args: Namespace) -> Output:
+    from tuner.fleet import run_each
 
-    def kept(name: str) -> Path | None:
-        return study.folder / name if study.folder and (study.folder / name).exists() else None
-
-    states = Counter(trial.state for trial in study.trials)
-    front = study.pareto if len(study.goal.objectives) > 1 else []
-    return {
-        "name": study.name,
-        "best": {**shown(best), "setting": findings.setting, "metrics": best.metrics},
-        **{state: states[state] for state in ("complete", "failed", "pruned")},
-        "stopped": study.stopped,
-        "verdict": findings.headline,
-        "recommended": findings.recommended,
-        "remarks": findings.remarks,
-        "held_out": {row.key: row.loss for row in findings.rows} or None,
-        "contenders": [row.model_dump() for row in findings.rows],
-        "by_series": [row.model_dump() for row in findings.series],
-        **findings.figures,
-        "pareto": [{**shown(trial), "metrics": trial.metrics} for trial in front],
-        "controller": kept("controller.json"),
-        "tuned": kept("controller-tuned.json"),
-        "baseline": kept("controller-baseline.json"),
-        "report": kept("report.html"),
-        "checkpoints": best.folder if best.folder and best.folder.exists() else None,
-        "mlflow": study.link,
+    if args.trial_timeout:
+        file = file.with_values({"trial_timeout": args.trial_timeout})
+    fleet = run_each(file, args.store, workers=args.workers, executor=args.dask, edited=args.edited)
+    shown, places = fleet.table(), [["Controllers", str(fleet.csv)], ["Report", str(fleet.report)]]
+    link = next(filter(None, (each.get("mlflow") for each in fleet.series.values())), None)
+    link = link and link.partition("&searchFilter")[0]
+    data: dict[str, Any] = {
+        "name": fleet.name,
+        "verdict": " ".join(fleet.verdict),
+        "series": fleet.series,
     }
+    data |= {"table": fleet.csv, "report": fleet.report, "mlflow": link}
+    blocks = [
+        f"{shown.title}:\n{table([shown.columns, *shown.rows], shown.words)}",
+        paragraphs(fleet.verdict),
+        table(places + _mlflow(link), (0, 1)),
+    ]
+    return Output(data, "\n\n".join(blocks))
+
+
+def _mlflow(link: str | None) -> list[list[str]]:
+    if link is None:
+        return []
+    return [["MLflow", "run `tuner ui`, and open " * link.startswith(LOCAL_UI) + link]]
 
 
 def _text(study: Study, findings: Findings, data: dict[str, Any]) -> str:
@@ -109,7 +107,4 @@ def _text(study: Study, findings: Findings, data: dict[str, Any]) -> str:
     blocks.append(paragraphs([findings.headline, *findings.remarks]))
     files = ("controller", "tuned", "baseline", "report", "checkpoints")
     places = [[name.title(), str(data[name])] for name in files if data[name]]
-    if data["mlflow"]:
-        starter = "run `tuner ui`, and open " if data["mlflow"].startswith(LOCAL_UI) else ""
-        places.append(["MLflow", starter + data["mlflow"]])
-    return "\n\n".join([*blocks, table(places, (0, 1))])
+    return "\n\n".join([*blocks, table(places + _mlflow(data["mlflow"]), (0, 1))])

@@ -14,13 +14,14 @@ from tuner.oco.evidence import Evidence
 from tuner.oco.family import Contender, Family
 from tuner.trial import Params
 
+LARGE_GAIN = 0.05
+
 
 @dataclass(frozen=True)
 class Choice:
     """The keys of what to deploy, and of its rival.
 
-    Unless the family names a yardstick, the rival of the tuned setting is the strongest contender
-    that needs no search, and the tuned setting is the rival of any other.
+    Unless the family names a yardstick, the rival is the strongest other that needs no search.
     """
 
     deploy: str
@@ -44,8 +45,8 @@ def choose(family: Family, entries: dict[str, Contender]) -> Choice:
 def _on_tuning_data(family: Family, entries: dict[str, Contender]) -> Choice:
     """Choose on the tuning data alone, so that the held-out data is a fair measure of the choice.
 
-    A load drifts, so on a trace the default stands unless the tuned setting is clearly ahead of it.
-    A baseline must be clearly ahead of that choice in turn, since it adapts less. A user who has
+    A load drifts, so on a trace the default stands unless the tuned setting is clearly or far
+    ahead of it. A baseline must be clearly ahead of both, since it adapts less. A user who has
     stated kinds, values or goals of their own gets the winner of that search.
     """
     simple = [key for key, entry in entries.items() if entry.deployable]
@@ -64,10 +65,11 @@ def _on_tuning_data(family: Family, entries: dict[str, Contender]) -> Choice:
         is_clear = bool(outcomes[other].flaw) or standing(saving, outcomes[other].loss) == "ahead"
         return values[ours] < values[other] and is_clear
 
-    deploy = "tuned" if family.split.trace is None or beats("tuned", "default") else "default"
-    strongest = min((key for key in simple if key in outcomes), key=values.__getitem__)
-    deploy = strongest if beats(strongest, deploy) else deploy
-    return Choice(deploy, strongest if deploy == "tuned" else "tuned")
+    gains = values["tuned"] < (1 - LARGE_GAIN) * values["default"] or beats("tuned", "default")
+    deploy = "tuned" if family.split.trace is None or gains else "default"
+    strongest, *others = sorted((key for key in simple if key in outcomes), key=values.__getitem__)
+    deploy = strongest if beats(strongest, deploy) and beats(strongest, "tuned") else deploy
+    return Choice(deploy, next((key for key in (strongest, *others) if key != deploy), "tuned"))
 
 
 def read_incumbent(family: Family, path: Path) -> Contender:

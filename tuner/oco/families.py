@@ -31,14 +31,20 @@ FAMILIES: dict[type[Problem], tuple[type[Family], type[Evidence[Any]]]] = {
 PROBLEMS: Kinds[Problem] = Kinds("tuner.oco", Problem)
 
 
+def problem_class(file: StudyFile) -> type[Problem]:
+    with blaming(file.where("problem")):
+        return PROBLEMS.find(str(file.table("problem").get("kind", "tracking")), file.folder)
+
+
 def load_problem(file: StudyFile) -> OcoTask:
     """The task for a study file that has a `[problem]`. Whatever cannot work is refused."""
     file.refuse("space", because="beside [problem]; ranges go in [algorithm] and [predictor]")
     if file.head.direction != "minimize":
         raise InputError(f"{file.place} has direction = 'maximize', but a cost is minimised.")
     table, where = file.table("problem"), file.where("problem")
+    cls = problem_class(file)
+    table.pop("kind", None)
     with blaming(where):
-        cls = PROBLEMS.find(str(table.pop("kind", "tracking")), file.folder)
         if not (bases := [base for base in cls.__mro__ if base in FAMILIES]):
             known = " or ".join(base.__name__ for base in FAMILIES)
             raise InputError(f"{where}: {cls.__name__} must derive from {known}.")

@@ -80,7 +80,7 @@ def against_rival(comparison: Comparison) -> str:
         return (
             f"{opening}: on held-out data {rival} failed, and {name_of(comparison.ours)} did not."
         )
-    if comparison.ours.params == comparison.other.params:
+    if searched and comparison.ours.params == comparison.other.params:
         default = comparison.family.default_label
         return f"Tuning did not help: no setting that was tried beat the {default}."
     if not searched:

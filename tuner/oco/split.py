@@ -196,4 +196,5 @@ class Split:
 def describe_trace(source: Any, trace: Trace) -> dict[str, Any]:
     """A data set's "name", "hash" and "rows", by which a study knows it."""
     name = Path(source).name if isinstance(source, str | Path) else "trace"
+    name = trace.columns[0] if source is trace else name
     return {"name": name, "hash": trace.digest, "rows": len(trace.values)}

@@ -9,7 +9,7 @@ from typing import Any
 
 from oco_core.controller import Controller
 from oco_core.errors import OcoError
-from tuner.findings import Findings, Row, Standing, standing
+from tuner.findings import Findings, Rival, Row, Standing, standing
 from tuner.oco import headlines
 from tuner.oco.contenders import choose, contenders
 from tuner.oco.deployment import controller_for, save
@@ -50,7 +50,6 @@ def judge(
     findings = Findings(
         headline="",
         recommended=deploy if deploy in table.outcomes else None,
-        rival=headlines.name_of(entries[choice.rival]),
         setting=tuned,
         judged_on=evidence.judged_on,
         loss_label=family.loss_label,
@@ -69,6 +68,9 @@ def judge(
         return findings, []
 
     comparison = table.compared(choice.deploy, choice.rival)
+    if comparison.saving:
+        label = comparison.other.label
+        findings.rival = Rival(label=label, loss=comparison.loss, saving=comparison.saving)
     sentences.append(evidence.argument(comparison))
     file = CONTROLLER if saved[CONTROLLER] else None
     findings.headline = " ".join([headlines.advice(deploy, entries[deploy], file), *sentences])

@@ -78,7 +78,13 @@ def series_table(findings: Findings) -> TextTable:
         ]
         for row in findings.series
     ]
-    columns = ["series", findings.loss_label, f"with {findings.rival}", "saving (95%)", ""]
+    columns = [
+        "series",
+        findings.loss_label,
+        findings.rival.label if findings.rival else "",
+        "saving (95%)",
+        "",
+    ]
     return TextTable("Each series on the held-out rounds", columns, rows, words=(0, 4))
 
 

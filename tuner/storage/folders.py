@@ -3,6 +3,7 @@
 mlflow.db                                  where bare `mlflow ui` looks
 mlruns/artifacts/<name>/                   MLflow's copies of files
 mlruns/comparisons/<name>/                 a comparison, in each of its forms
+mlruns/fleets/<name>/                      the page and the table of `tuner run --each`
 mlruns/studies/<name>/<n>-<fingerprint>/   the nth version of a study: its journal and files
 """
 
@@ -81,6 +82,10 @@ def artifacts(store: Store, experiment: str) -> Path:
 
 def comparison(store: Store, name: str) -> Path:
     return _runs(store) / "comparisons" / slug(name)
+
+
+def fleet(store: Store, name: str) -> Path:
+    return _runs(store) / "fleets" / slug(name)
 
 
 def database(store: Path, revision: str | None = None) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from oco_core.errors import SettingError
 from tuner.oco import traces
 from tuner.oco.family import Contender, Family
 from tuner.oco.search import Component
-from tuner.optimize import minimize
+from tuner.study import Exhausted, Study
 from tuner.trial import Params
 
 AS_RUN = {"problem": "the units that you ran"}
@@ -32,8 +33,11 @@ def tuned_rules(family: Family, trials: int) -> dict[str, Contender]:
 
         best: Params = {}
         if part.space:
-            seed = family.file.head.seed
-            study = minimize(value, part.space, trials, seed=seed, store=None, progress=False)
+            study = Study(part.space, store=None, seed=family.file.head.seed)
+            with suppress(Exhausted):
+                for _ in range(trials):
+                    trial = study.ask()
+                    study.tell(trial, value(trial.params))
             best = study.best.params
         entry = Contender(label, _setting(part, best), deployable=True, is_yardstick=True)
         found.append((value(best), kind, entry))

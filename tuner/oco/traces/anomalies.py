@@ -35,13 +35,19 @@ def increments(readings: Readings) -> Readings:
 def refuse_counters(readings: Readings) -> None:
     """Refuse a series that looks like a counter, since only the user knows whether it is one."""
     for name, values in zip(readings.names, readings.each_series, strict=True):
-        falls_early = np.count_nonzero(np.diff(values[:200]) < 0) > 50  # This spares the full test.
-        if not falls_early and _is_counter(values[~np.isnan(values)]):
-            raise readings.table.error(
-                f"{name!r} only rises, apart from any resets, so it looks like a counter and not a "
-                "load. To use its increments, pass --cumulative or set `cumulative = true`. To use "
-                "it as it is, pass --no-cumulative or set `cumulative = false`."
-            )
+        if objection := counter_objection(name, values):
+            raise readings.table.error(objection)
+
+
+def counter_objection(name: str, values: Floats) -> str:
+    falls_early = np.count_nonzero(np.diff(values[:200]) < 0) > 50  # This spares the full test.
+    if falls_early or not _is_counter(values[~np.isnan(values)]):
+        return ""
+    return (
+        f"{name!r} only rises, apart from any resets, so it looks like a counter and not a load. "
+        "To use its increments, pass --cumulative or set `cumulative = true`. To use it as it is, "
+        "pass --no-cumulative or set `cumulative = false`."
+    )
 
 
 def _is_counter(values: Floats) -> bool:

@@ -60,15 +60,23 @@ def on_grid(readings: Readings) -> Trace:
     starts, length = times.index(_starts(rounds, taken, distinct, step)), pd.Timedelta(step, "us")
     length = length.round("D") if step % MONTH == 0 else length
     trace = Trace(values, names, starts, length, (), times.zone_guessed, times.end_stamped)
-    # A long stretch before a series begins, or after it ends, could not be judged.
-    present = np.asarray(~np.isnan(values).all(axis=1))
-    ends = int(present.argmax()), int(present[::-1].argmax())
-    head, tail = (end if end > max(20, 0.05 * len(present)) else 0 for end in ends)
-    if head + tail:
+    trace = trimmed(trace)
+    if left_out := len(values) - len(trace.values):
         table.notes.append(
-            f"Left out {head + tail:,} rounds before the first reading or after the last."
+            f"Left out {left_out:,} rounds before the first reading or after the last."
         )
-    return replace(trace, values=values[head : -tail or None], times=starts[head : -tail or None])
+    return trace
+
+
+def trimmed(trace: Trace, *, fully: bool = False) -> Trace:
+    """Drop a long stretch before a dated series begins or after it ends, which can't be judged."""
+    present = np.asarray(~np.isnan(trace.values).all(axis=1))
+    ends = int(present.argmax()), int(present[::-1].argmax())
+    longest = 0 if fully else len(present) if trace.times is None else max(20, 0.05 * len(present))
+    head, tail = (end if end > longest else 0 for end in ends)
+    kept = slice(head, -tail or None)
+    times = None if trace.times is None else trace.times[kept]
+    return replace(trace, values=trace.values[kept], times=times)
 
 
 def read_duration(key: str, text: str) -> int:

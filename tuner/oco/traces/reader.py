@@ -9,7 +9,7 @@ import numpy as np
 from tuner.errors import InputError
 from tuner.notes import counted
 from tuner.oco.traces import anomalies
-from tuner.oco.traces.grid import on_grid
+from tuner.oco.traces.grid import on_grid, trimmed
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.readings import Readings, read_in_order
 from tuner.oco.traces.sources import load_table
@@ -21,7 +21,24 @@ def read_trace(source: object, keys: TraceKeys | None = None, *, outliers: bool 
 
     With `outliers`, the trace's notes point out spikes and suspect zeros.
     """
-    return to_trace(load_readings(source, keys or TraceKeys()), outliers)
+    keys = keys or TraceKeys()
+    if not isinstance(source, Trace):
+        return to_trace(load_readings(source, keys), outliers)
+    for name, values in zip(source.columns, source.values.T, strict=True):
+        if keys.cumulative is None and (objection := anomalies.counter_objection(name, values)):
+            raise InputError(objection)
+    return source
+
+
+def read_each(source: object, keys: TraceKeys) -> tuple[dict[str, Trace], list[str]]:
+    """A trace for each series, by name, for `read_trace` to check; and the file's notes."""
+    readings = load_readings(source, keys)
+    whole, is_long = on_grid(readings), len(readings.labels) > 1
+    traces = (
+        replace(whole, values=whole.values[:, at : at + 1].copy(), columns=(name,))
+        for at, name in enumerate(whole.columns)
+    )
+    return {t.columns[0]: trimmed(t, fully=is_long) for t in traces}, readings.table.notes
 
 
 def load_readings(source: object, keys: TraceKeys) -> Readings:
