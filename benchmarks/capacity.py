@@ -4,8 +4,7 @@ a unit's worth of unserved load costs 50, or at most 1% of rounds may be short. 
 by that of the best tuned rule: reactive, a rolling quantile or a constant. A trace that is short in
 over 1.5% of rounds counts as at least 1. Seven of the 23 traces were set aside during the design.
 
-The rollout's peer solves each round's window of exact forecasts with SciPy's `milp`. A fleet is
-tuned by `tuner run --each` with 20 trials a series, MLflow included.
+The rollout's peer solves each round's window of exact forecasts with SciPy's `milp`.
 """
 
 import time

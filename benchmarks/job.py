@@ -95,7 +95,7 @@ def run() -> Iterable[Figure]:
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as fresh:
         theirs = fresh.submit(peer_time, folder).result()
-    yield Figure.speed_up("The whole job", ours, "Optuna, CVXPY and MLflow", theirs, 50)
+    yield Figure.speed_up("The whole job", ours, "Optuna, CVXPY and MLflow", theirs, 100)
     main_job = ("run", str(TAXI), "--column", "value", "--switching-cost", "2000")
     yield Figure("`tuner run` on the taxi trace with no study file", command_time(*main_job), "s")
     yield Figure("`tuner simulate` on the taxi trace", command_time("simulate", "taxi.toml"), "s")

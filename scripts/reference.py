@@ -1,18 +1,19 @@
 """Rewrite docs/reference.md from the declarations: `python -m scripts.reference`."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from oco_core import constrained, predictors, smoothed
+from oco_core import capacity, constrained, predictors, smoothed
 from oco_core.hyper import Hyper, Linear, Log, Options, Times, hypers
 from oco_core.kinds import Kinds
 from tuner.oco.constrained.problem import ConstrainedProblem
 from tuner.oco.families import PROBLEMS
 from tuner.oco.noise import NoiseKeys
 from tuner.oco.traces import ForecastKeys, TraceKeys
-from tuner.oco.tracking.keys import CostKeys
+from tuner.oco.tracking.keys import CostKeys, SignalKeys
 from tuner.studyfile.document import Head
 from tuner.studyfile.objective import ObjectiveKeys
 from tuner.studyfile.tables import Table
@@ -26,6 +27,7 @@ OPENING = """# Reference: every key, algorithm and predictor
 SHARED = {
     CostKeys: "Costs of the smoothed family",
     ConstrainedProblem: "Keys of the constrained family",
+    SignalKeys: "Splitting and screening a trace",
     TraceKeys: "Reading a trace",
 }
 
@@ -38,7 +40,7 @@ def page() -> str:
         also = f" See also {' and '.join(links)}." if links else ""
         parts += [f"### {kind}", summary(cls) + also, keys(cls, bases)]
     for base, title in SHARED.items():
-        parts += [f"### {title}", keys(base)]
+        parts += [f"### {title}", keys(base, [b for b in SHARED if b in base.__mro__[1:]])]
     for title, table in (
         ("noise", NoiseKeys),
         ("forecast", ForecastKeys),
@@ -46,6 +48,7 @@ def page() -> str:
     ):
         parts += [f"## [{title}]", keys(table)]
     parts += ["## [algorithm], smoothed family", *kinds(smoothed.ALGORITHMS)]
+    parts += ["## [algorithm], capacity family", *kinds(capacity.ALGORITHMS)]
     parts += ["## [algorithm], constrained family", *kinds(constrained.ALGORITHMS)]
     parts += ["## [predictor]", *kinds(predictors.PREDICTORS)]
     return "\n\n".join(parts) + "\n"
@@ -62,11 +65,22 @@ def keys(cls: type[Table], bases: Iterable[type[Table]] = ()) -> str:
 
 
 def kinds(registry: Kinds[Any]) -> Iterator[str]:
+    """Each kind's keys. One that an earlier kind declares in the same way is only named."""
+    first: dict[tuple[str, ...], str] = {}
     for kind, cls in registry.items():
         yield from (f"### {kind}", summary(cls))
-        rows = [[f"`{key}`", *declaration(h), h.doc] for key, h in hypers(cls).items()]
+        rows, shared = [], defaultdict(list)
+        for key, declared in hypers(cls).items():
+            row = [f"`{key}`", *declaration(declared), declared.doc]
+            if (owner := first.setdefault(tuple(row), kind)) == kind:
+                rows.append(row)
+            else:
+                shared[owner].append(row[0])
         if rows:
             yield grid(["Key", "Default", "Searched over", "Must be", "Meaning"], rows)
+        if shared:
+            named = (f"{', '.join(names)} as `{owner}` does" for owner, names in shared.items())
+            yield f"It takes {', and '.join(named)}."
 
 
 def declaration(declared: Hyper) -> list[str]:

@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import json
 import re
 import shlex
 import shutil
@@ -37,6 +38,9 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "studies", "studies")
     write_trace(Path("load.csv"), 50 * daily_load())
+    values = [[1704067200 + 3600 * t, str(y)] for t, y in enumerate(50 * daily_load())]
+    matrix = {"resultType": "matrix", "result": [{"metric": {}, "values": values}]}
+    Path("load.json").write_text(json.dumps({"status": "success", "data": matrix}))
     module = types.ModuleType(f"example_{page.stem}")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     for kind, name, text in examples(page):

@@ -52,10 +52,12 @@ def name_of(entry: Contender) -> str:
     return entry.label if "you" in entry.label else f"the {entry.label}"
 
 
-def advice(key: str, entry: Contender, file: str | None) -> str:
+def advice(family: Family, key: str, entry: Contender, file: str | None) -> str:
     """The first sentence, which says what to deploy."""
     verb = "Keep" if key == "incumbent" else "Deploy" if file else "Use"
     kinds = [entry.params["algorithm.kind"], entry.params.get("predictor.kind")]
+    if list(family.predictors.classes) == ["last-value"]:  # It stands in where none is used.
+        kinds.pop()
     parts = " with ".join(kind for kind in kinds if kind) if key in ("tuned", "incumbent") else ""
     described = f"{name_of(entry)}{f', {parts}' * bool(parts)}"
     return f"{verb} {described}{f', saved as {file}' * bool(file)}."

@@ -32,6 +32,7 @@ class Component(Generic[T]):
         usual: The kinds to search if the table names none.
         check: Raises SettingError for an instance that the problem cannot take.
         unsearched: Why the hyperparameters stay at their defaults, if they do.
+        where: The place that errors name, if the user wrote the table somewhere else.
 
     Attributes:
         classes: The kinds in play, by the name shown in results. The first is the default.
@@ -48,9 +49,10 @@ class Component(Generic[T]):
         usual: Sequence[str],
         check: Callable[[T], object] = lambda instance: None,
         unsearched: str = "",
+        where: str | None = None,
     ) -> None:
         self.section, self.context, self.kinds = section, context, kinds
-        self._where = file.where(section)
+        self._where = where or file.where(section)
         table = file.table(section)
         with blaming(self._where):
             self.classes = self._read_kinds(table.pop("kind", list(usual)), file.folder)
@@ -126,7 +128,8 @@ class Component(Generic[T]):
 
     def _read_key(self, key: str, given: Any) -> None:
         declared = self._declarations(key)
-        if not declared and key in Head.model_fields:
+        is_table = self._where.endswith(f"[{self.section}]")
+        if not declared and is_table and key in Head.model_fields:
             raise InputError(f"{self._where} holds {key}. Move that line above the first table.")
         if not declared:
             kinds = " or ".join(self.classes)

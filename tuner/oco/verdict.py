@@ -73,7 +73,8 @@ def judge(
         findings.rival = Rival(label=label, loss=comparison.loss, saving=comparison.saving)
     sentences.append(evidence.argument(comparison))
     file = CONTROLLER if saved[CONTROLLER] else None
-    findings.headline = " ".join([headlines.advice(deploy, entries[deploy], file), *sentences])
+    advice = headlines.advice(family, deploy, entries[deploy], file)
+    findings.headline = " ".join([advice, *sentences])
     if best:
         file = BASELINE if saved[BASELINE] else None
         findings.remarks.append(headlines.beaten(table.compared(best, deploy), file))

@@ -74,8 +74,8 @@ def recorded_orders(family: Family, column: str) -> Tensor:
 
 def _rule(family: Family, table: dict[str, Any]) -> Component[Any]:
     file = family.file.with_values({"algorithm": None}).with_values({"algorithm": dict(table)})
-    context = family.algorithms.context
-    return Component(file, "algorithm", capacity.ALGORITHMS, context, ["reactive"])
+    context, where = family.algorithms.context, f"{file.where('problem')} current_rule"
+    return Component(file, "algorithm", capacity.ALGORITHMS, context, ["reactive"], where=where)
 
 
 def _setting(part: Component[Any], params: Params) -> Params:
