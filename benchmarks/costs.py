@@ -2,9 +2,9 @@
 
 The method is that of `rollouts`. One coordinate runs for 5,000 rounds at lookahead 24, and several
 for 600 at lookahead 12. The figure is for `mpc`, and the detail adds `afhc` and the offline optimum
-of 1,000 rounds. The user's own costs are an exponential, and a dead band whose kinks are not at the
-forecast. The gradient is of the cost in every forecast; cvxpylayers gets the same windows as one
-batch with their starts already known, and its row is left out if it is not installed.
+of twice as many rounds. The user's own costs are an exponential, and a dead band whose kinks are
+not at the forecast. The gradient is of the cost in every forecast; cvxpylayers gets the same
+windows as one batch with their starts known, and its row is left out if it is not installed.
 """
 
 from collections.abc import Iterable
@@ -66,14 +66,14 @@ FORMS = {
 def one_form(name: str, problem: Tracking, target: float | None) -> Figure:
     entries = 1 if problem.K is None else len(problem.K)
     rounds, slots = (5000, 24) if entries == 1 else (600, 12)
-    signal, size = demand(5000, entries), problem.action_size(entries)
+    signal, size = demand(2 * rounds, entries), problem.action_size(entries)
     start, peer = signal.new_zeros(size), with_cvxpy(problem, slots, entries)
     theirs = rounds * window_time(peer, signal.numpy(), slots, size, 24)
     mpc, afhc = (
         best_time(partial(simulate, problem, cls(lookahead=slots), PERFECT, signal[:rounds], start))
         for cls in (MPC, AFHC)
     )
-    offline = optimum(name, problem, signal[:1000], start).value
+    offline = optimum(name, problem, signal[: 2 * rounds], start).value
     more = f"; `afhc` {rounded(theirs / afhc)}×, offline {rounded(offline)}×"
     return Figure.speed_up(name, mpc, "CVXPY", theirs, target, more)
 

@@ -111,9 +111,11 @@ def checked_result(
 
 @lru_cache(maxsize=256)
 def _defines_user_methods(cls: type) -> bool:
+    """The methods that a base class lists as `hooks` do not count: its shortcuts call them."""
     return not is_built_in(cls) and any(
         _is_method(member) and (name == "__post_init__" or not name.startswith("__"))
         for name, member in vars(cls).items()
+        if name not in getattr(cls, "hooks", ())
     )
 
 

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from oco_core.errors import SettingError
 
-Shape = Literal["gaussian", "bounded", "heavy-tailed"]
+Shape = Literal["gaussian", "bounded", "heavy-tailed", "skewed"]
 
 
 @dataclass(frozen=True)
 class Shocks:
-    """Independent values of mean zero and variance one: normal, uniform or Student's t."""
+    """Independent values of mean 0 and variance 1: normal, uniform, Student's t or exponential."""
 
     shape: Shape = "gaussian"
     degrees: float = 4.0  # The degrees of freedom of Student's t.
@@ -34,6 +34,8 @@ class Shocks:
             return generator.uniform(-math.sqrt(3), math.sqrt(3), size)
         if self.shape == "heavy-tailed":
             return generator.standard_t(self.degrees, size) * math.sqrt(1 - 2 / self.degrees)
+        if self.shape == "skewed":
+            return generator.standard_exponential(size) - 1
         return generator.standard_normal(size)
 
 

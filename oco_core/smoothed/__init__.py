@@ -15,6 +15,7 @@ from oco_core.smoothed.player import Player
 from oco_core.smoothed.problem import Tracking
 from oco_core.smoothed.simulation import Rollout, simulate
 from oco_core.smoothed.solvers.windows import plan_window
+from oco_core.smoothed.training import train
 
 ALGORITHMS: Kinds[Algorithm] = Kinds("oco_core.smoothed.algorithms", Algorithm)
 
@@ -41,4 +42,5 @@ __all__ = [
     "offline_optimum",
     "plan_window",
     "simulate",
+    "train",
 ]

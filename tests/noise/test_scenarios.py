@@ -56,6 +56,7 @@ def test_errors_have_the_stated_mean_and_covariance_at_each_lead(response, other
     [
         (Shocks(), scipy.stats.norm()),
         (Shocks("bounded"), scipy.stats.uniform(-(3**0.5), 12**0.5)),
+        (Shocks("skewed"), scipy.stats.expon(-1)),
         (Shocks("heavy-tailed", 3.0), scipy.stats.t(3, scale=3**-0.5)),
     ],
 )

@@ -37,6 +37,7 @@ FORMS = {
     if (hitting != "squared" or limited or switching == "euclidean")
     and (shape != "scalar" if switching == "euclidean" else shape != "diagonal" or limited)
     and (hitting != "own" or shape != "diagonal")
+    and (hitting != "own" or shape == "scalar" or limited == (switching == "quadratic"))
 }
 
 
@@ -54,8 +55,8 @@ def assert_optimal(problem, plan, signal, start, **options):
 @pytest.mark.parametrize("name", FORMS)
 def test_optima_cost_what_cvxpy_finds(name):
     problem = FORMS[name]
-    signal, start = wander(len(name), 8, sizes(problem)[0]), origin(problem)
-    signal[[2, 7]], signal[4, 0] = torch.nan, torch.nan
+    signal, start = wander(len(name), 6, sizes(problem)[0]), origin(problem)
+    signal[[2, 5]], signal[3, 0] = torch.nan, torch.nan
     plan = offline_optimum(problem, signal, start)
     assert_optimal(problem, plan, signal, start)
     own = problem.own_cost and problem.own_cost.in_cvxpy

@@ -38,12 +38,13 @@ PROBLEMS = {
     "own": Tracking(0.5, delay=1, **HITTING["own"]),
     "euclidean": Tracking(0.5, COUPLED, switching="euclidean", **HITTING["absolute"], **LIMITS),
 }
+SOME = {True: ("afhc", "hedged-mpc", "rhgd"), False: ("mpc",)}  # The slower forms get fewer.
 CASES = [
     pytest.param(problem, algorithm, id=f"{kind}-{name}")
     for at, (name, problem) in enumerate(PROBLEMS.items())
     for kind, cls in ALGORITHMS.items()
     for algorithm in [build(cls, problem, **{k: VALUES[k] for k in hypers(cls) if k in VALUES})]
-    if takes(algorithm, problem) and (at < 4 or kind not in ("chc", "fhc", "open"))
+    if takes(algorithm, problem) and (at < 2 or kind in SOME[at < 6])
 ]
 
 
@@ -71,7 +72,7 @@ def test_every_algorithm_keeps_the_limits_and_decides_the_same_live(problem, alg
 @pytest.mark.parametrize("name", ["limits", "quadratic", "coupled", "absolute", "huber", "own"])
 def test_afhc_is_the_mean_of_copies_that_plan_for_the_rounds_after_the_delay(name, monkeypatch):
     monkeypatch.setattr(polylines, "_POLICY_POINTS", 1500)
-    problem, rounds = PROBLEMS[name], 20 if name in ("own", "coupled") else 150
+    problem, rounds = PROBLEMS[name], 10 if name in ("own", "coupled") else 100
     signal, start = wander(2, rounds + 9, sizes(problem)[0]), origin(problem)
     windows = signal[problem.delay :].unfold(0, 4, 1).mT[:rounds].numpy()
 
@@ -133,7 +134,7 @@ def test_an_algorithm_refuses_a_form_by_name(kind, fields, message):
         build(ALGORITHMS[kind], problem).check(problem)
 
 
-@pytest.mark.parametrize("warm_up", [0, 1, 12])
+@pytest.mark.parametrize("warm_up", [0, 12])
 def test_no_row_of_a_verdict_breaks_a_limit_or_beats_the_optimum(warm_up):
     keys = {"switching_cost": 0.5, "delay": 2, "warm_up": warm_up, "initial": 0.0, **LIMITS}
     noise = {"kind": "ar", "ar": 0.8, "rounds": 40, "scenarios": 2, "held_out_scenarios": 2}

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oco_core.errors import OcoError, SolverError
+from oco_core.errors import OcoError, SettingError, SolverError
 from oco_core.predictors import Predictor
 from oco_core.predictors.expanding_window import ExpandingWindow, refit_on_expanding_window
 from tuner.errors import InputError
@@ -235,6 +235,12 @@ class Family(ABC):
         """Refuse data that can be simulated, but not tuned on and judged."""
         self.split.check_tunable()
 
+    def check_trainable(self) -> None:
+        """Refuse a neural predictor, unless this family's `build` can train one."""
+        raise SettingError(
+            'a neural predictor is trained only under kind = "tracking". Choose another predictor.'
+        )
+
     @property
     def components(self) -> tuple[Component[Any], ...]:
         return self.algorithms, self.predictors
@@ -250,6 +256,8 @@ class Family(ABC):
     def build_causally(self, params: Mapping[str, Any]) -> tuple[Any, ExpandingWindow]:
         """The same, but on a trace the predictor's defaults are refitted as the past grows."""
         algorithm, predictor = self.build(params)
+        if isinstance(predictor, ExpandingWindow):  # It was trained on the past alone.
+            return algorithm, predictor
         if self.split.trace is None or predictor != self.predictors.build(params):
             return algorithm, ExpandingWindow(predictors=(predictor,))
         return algorithm, refit_on_expanding_window(

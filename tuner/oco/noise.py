@@ -133,6 +133,10 @@ class Noise:
         """Fresh scenarios for the verdict, which no search sees whatever its seed."""
         return self._draw(self.held_out_scenarios, seed, stream=1)
 
+    def training(self, seed: int) -> Scenarios:
+        """Scenarios for a neural predictor to learn from, on which nothing is scored."""
+        return self._draw(self.held_out_scenarios, seed, stream=2)
+
     def _draw(self, count: int, seed: int, stream: int) -> Scenarios:
         drawn = self.model.draw(self.base, count, seed, stream)
         return drawn.about(self.base) if self.base_is_truth else drawn

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from oco_core.controller import Controller
+from oco_core.predictors.neural import Network
 from tuner.errors import InputError, nearest
 from tuner.findings import Findings
 from tuner.oco import verdict
@@ -38,6 +39,9 @@ class OcoTask(Task):
         super().__init__(family.file)
         self.family, self._evidence = family, evidence
         self.notes = family.notes
+        if any(issubclass(cls, Network) for cls in family.predictors.classes.values()):
+            with blaming(self.file.where("predictor")):
+                family.check_trainable()
         self._incumbent = None
         if path := family.keys.incumbent:
             self._incumbent = read_incumbent(family, located(path, family.file.folder))

@@ -157,8 +157,9 @@ def _in_sequence(problem: Tracking, keep: int, forecasts: Tensor, starts: Tensor
     precision = 0.0
     if is_conic(problem) and not problem.whole_units:
         precision = 1e-7 if not problem.own_cost else 1e-6 if size == 1 else 1e-3
-    step = partial(_solve, problem, keep)
-    return run_in_parallel(step, forecasts, starts, CALL_SIZE / (slots * size), precision)
+    # The descent's calls have a large overhead, and a long commitment soon forgets its start.
+    width = CALL_SIZE / (slots * size) * (max(keep, 4) if takes_chain(problem, size, slots) else 1)
+    return run_in_parallel(partial(_solve, problem, keep), forecasts, starts, width, precision)
 
 
 def _solve(problem: Tracking, keep: int, forecasts: Tensor, starts: Tensor) -> Tensor:
@@ -180,7 +181,7 @@ def _with_gradient(
     problem: Tracking, forecasts: Tensor, starts: Tensor, keep: int, caution: float | Tensor
 ) -> Tensor:
     """Do `_plans`, and give the result its gradient."""
-    _require_gradient(problem, forecasts.shape[2])
+    require_gradient(problem, forecasts.shape[2])
     level = caution.item() if isinstance(caution, Tensor) else caution
 
     def solve(windows: Tensor, begun: Tensor) -> Tensor:
@@ -197,7 +198,7 @@ def _with_gradient(
     return _in_turns(solve, forecasts, starts)
 
 
-def _require_gradient(problem: Tracking, slots: int) -> None:
+def require_gradient(problem: Tracking, slots: int) -> None:
     """Refuse the forms whose plans do not show which constraints are active."""
     ramps = problem.limited or problem.switching == "quadratic"
     for refused, form in (
@@ -216,6 +217,6 @@ def _require_gradient(problem: Tracking, slots: int) -> None:
     ):
         if refused:
             raise SettingError(
-                f"there is no gradient of a plan {form}. Detach the tensors that require grad, or "
-                "train on another form of the problem."
+                f"there is no gradient of a plan {form}. Use another form of the problem, or do "
+                "without gradients and the neural predictors that need them."
             )

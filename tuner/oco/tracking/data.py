@@ -141,6 +141,11 @@ class Signals:
         season = max(self.history.seasons) if tuning.rounds > TOO_SHORT_FOR_SEASONS else 1
         return min(max(2 * season if season > 1 else 0, tuning.rounds // 10), tuning.rounds // 3)
 
+    def for_training(self) -> Episode:
+        """Scenarios from the noise model that are neither the tuning nor the held-out ones."""
+        assert self.noise
+        return self._drawn(self.noise.training(self._seed))
+
     def _fresh(self) -> Episode:
         assert self.noise
         return self._drawn(self.noise.held_out(self._seed))

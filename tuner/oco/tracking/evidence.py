@@ -170,9 +170,7 @@ class TrackingEvidence(Evidence[TrackingFamily]):
         actions = family.problem.in_effect(self.decisions(chosen), self._scorer.start)
         curves = {
             "signal": episode.signal[0, shown],
-            "forecast, a round ahead": opening.forecasts(family.predictors.build(chosen), 1)[
-                shown, 0
-            ],
+            "forecast, a round ahead": opening.forecasts(family.build(chosen)[1], 1)[shown, 0],
             "supply": family.problem.supply(actions[0, shown]),
         }
         rounds = np.arange(shown.start, shown.stop) + 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,15 +12,18 @@ from torch import Tensor
 
 from oco_core.errors import OcoError
 from oco_core.hyper import hypers
-from oco_core.predictors import PREDICTORS
+from oco_core.predictors import PREDICTORS, Predictor
+from oco_core.predictors.neural import Network
 from oco_core.smoothed import ALGORITHMS
 from oco_core.smoothed.algorithms.constant import Constant
+from oco_core.smoothed.training import trainable
 from tuner.oco.family import Contender, Score, Simulation
 from tuner.oco.split import Episode
 from tuner.oco.tracking.data import Signals
 from tuner.oco.tracking.keys import TrackingKeys
 from tuner.oco.tracking.scoring import Costs
 from tuner.oco.tracking.smoothed import USUAL_ALGORITHMS, SmoothedFamily
+from tuner.oco.tracking.training import Trainer
 from tuner.studyfile.document import StudyFile
 from tuner.trial import Params, Result
 
@@ -47,12 +50,23 @@ class TrackingFamily(SmoothedFamily):
         self.split, self.data, self.notes = signals.split, signals.identity, signals.notes
         self.trace, self.identity = signals.trace, signals.study_marks
         self.read_components(signals.history, self._usual_predictors, keys.tune_on)
+        self._trainer = Trainer(signals, on_cost=keys.tune_on == "cost")
         noise, predictors = signals.noise, self.predictors.classes.values()
         if noise and noise.base_is_truth and all(p.outside != "supplied" for p in predictors):
             self.notes.append(NOISE_UNUSED)
         self.metrics = METRICS
         if keys.tune_on == "forecast-error":
             self.metrics, self.goal_label = (*METRICS, "forecast_error"), "squared forecast error"
+
+    def build(self, params: Mapping[str, Any]) -> tuple[Any, Predictor]:
+        algorithm, predictor = super().build(params)
+        if isinstance(predictor, Network):
+            return algorithm, self._trainer.trained(self, algorithm, params)
+        return algorithm, predictor
+
+    def check_trainable(self) -> None:
+        if self.keys.tune_on == "cost":
+            trainable(self.problem, self.scorer(self.split.tuning).start.shape[-1])
 
     def score(self, episode: Episode, decisions: Tensor) -> Score:
         scorer = self.scorer(episode)
