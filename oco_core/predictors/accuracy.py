@@ -11,8 +11,9 @@ CHUNK_VALUES = 2**20
 
 def squared_errors(forecasts: Tensor, truth: Tensor) -> Tensor:
     """The squared error (...), summed over the coordinates present, or NaN if there are none."""
-    squares = (forecasts - truth).square()
-    return squares.nansum(-1).masked_fill(squares.isnan().all(-1), torch.nan)
+    errors = forecasts - truth
+    gaps = errors.isnan()  # They are zeroed before squaring, or the gradient would be NaN.
+    return errors.masked_fill(gaps, 0.0).square().sum(-1).masked_fill(gaps.all(-1), torch.nan)
 
 
 def mean_squared_errors(forecasts: Tensor, signal: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
+from oco_core.gradients import require_differentiable
 from oco_core.hyper import Tunable, lanewise
 from oco_core.lanes import init_lanes, run_lanes
 from oco_core.limits import MAX_VALUES, require_at_most
@@ -112,6 +113,7 @@ def run_predictor(
     predictor: Predictor, state: State, observed: Tensor, leads: int, outside: Tensor | None
 ) -> tuple[Tensor, State]:
     """`predictor.run`. A class that is not batched is stepped lane by lane, as it is live."""
+    require_differentiable(predictor, state, observed, outside)
     run = type(predictor).run if is_batched(type(predictor)) else Predictor.run
     return run_lanes(
         lambda own, seen, given: run(predictor, own, seen, leads, given),

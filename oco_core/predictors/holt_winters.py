@@ -61,6 +61,7 @@ class HoltWinters(Vectorised):
     """
 
     kind: ClassVar[str] = "holt-winters"
+    differentiable: ClassVar[bool] = True
 
     season: int = season_hyper()
     level_rate: float = hyper(
@@ -167,7 +168,7 @@ class HoltWinters(Vectorised):
         forecasts.add_(by_lead(parts.cycle, leads)).add_(parts.level.unsqueeze(-2))
         early = forecasts[..., :unsettled]
         visited = by_lead(parts.visits[..., :unsettled], leads).bool()
-        torch.where(visited, early, parts.last[..., None, :unsettled], out=early)
+        early.copy_(early.where(visited, parts.last[..., None, :unsettled]))
         return forecasts
 
 

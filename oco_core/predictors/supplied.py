@@ -98,6 +98,7 @@ class Corrected(Vectorised):
     """
 
     kind: ClassVar[str] = "corrected"
+    differentiable: ClassVar[bool] = True
     outside: ClassVar[Literal["none", "future", "supplied"]] = "supplied"
 
     bias_rate: float = hyper(
@@ -161,11 +162,13 @@ class Corrected(Vectorised):
 
     def _correct(self, supplied: Tensor, recent: Tensor, bias: Average, signal: Average) -> Tensor:
         leads, mean = supplied.shape[-2], signal.mean.unsqueeze(-2)
-        moved = decaying(recent, self.persistence, leads) + supplied
+        gaps = supplied.isnan()  # They are put back last, since NaN would spoil the gradient.
+        moved = decaying(recent, self.persistence, leads) + supplied.masked_fill(gaps, 0.0)
         moved += bias.mean.unsqueeze(-2) - mean
         # Before the first observation there is no mean to shrink towards.
         shrinkage = lanewise(self.shrinkage, mean) * signal.weight.clamp(max=1).unsqueeze(-2)
-        return mean.addcdiv(moved, 1 + shrinkage * steps_ahead(leads, moved))
+        shrunk = mean.addcdiv(moved, 1 + shrinkage * steps_ahead(leads, moved))
+        return shrunk.masked_fill_(gaps, torch.nan)
 
 
 def _gain(seen: Tensor, weight: Tensor, rate: float) -> Tensor:

@@ -4,35 +4,13 @@ A solver's result is given a gradient by adding a `change` to it: a tensor whose
 whose gradient is that of the result's linearisation. Only first derivatives are right this way.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from oco_core.errors import SettingError
 from oco_core.scans import Elements, scan
-from oco_core.subclasses import declares
-
-
-def wants_gradient(*values: Any) -> bool:
-    """Whether autograd is following any of the values, in either of its modes."""
-    return any(
-        (value.requires_grad and torch.is_grad_enabled())
-        or forward_ad.unpack_dual(value).tangent is not None
-        for value in values
-        if isinstance(value, Tensor)
-    )
-
-
-def require_differentiable(owner: Any, *inputs: Tensor | None) -> None:
-    """Refuse to hand an algorithm or a predictor a gradient that it would not pass on."""
-    if wants_gradient(*inputs, *_fields(owner)) and not declares(type(owner), "differentiable"):
-        raise SettingError(
-            f"{type(owner).__name__} has no gradient, but it was given a tensor that requires "
-            "grad. Detach that tensor, or choose a differentiable kind, such as mpc or supplied."
-        )
 
 
 def change(value: Tensor) -> Tensor:
@@ -55,11 +33,6 @@ def chained(responses: Tensor, own: Tensor, start: Tensor) -> Tensor:
 def _compose(earlier: Elements, later: Elements) -> Elements:
     (first, drive), (second, added) = earlier, later
     return (second[:, :, :, None] * first[:, None]).sum(2), (second * drive[:, None]).sum(2) + added
-
-
-def _fields(owner: Any) -> Iterator[Any]:
-    for value in vars(owner).values():
-        yield from value if isinstance(value, tuple) else (value,)
 
 
 class _Change(torch.autograd.Function):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from oco_core.errors import SettingError, SolverError
-from oco_core.smoothed.gradients import wants_gradient
+from oco_core.gradients import wants_gradient
 from oco_core.smoothed.problem import Tracking
 from oco_core.smoothed.solvers.convex.descent import optimal_plans
 from oco_core.smoothed.solvers.exact.dynamic_programme import dp_first_action

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from oco_core.errors import SolverError
+from oco_core.gradients import require_differentiable
 from oco_core.predictors.base import Predictor
 from oco_core.predictors.outside import ForecastStream, Outside
 from oco_core.smoothed.algorithms.base import Algorithm
-from oco_core.smoothed.gradients import require_differentiable
 from oco_core.smoothed.offline import aligned
 from oco_core.smoothed.player import Player
 from oco_core.smoothed.problem import Tracking
@@ -48,9 +48,8 @@ def simulate(
     player, rounds = Player(problem, algorithm), signal.shape[-2]
     each_round = signal.numel() // rounds * player.leads
     chunk = math.ceil(rounds / math.ceil(rounds / max(CHUNK_FORECASTS // each_round, 1)))
-    require_differentiable(predictor, signal, start)
     require_differentiable(algorithm, signal, start)
-    stream = ForecastStream(predictor, signal, problem.supply(start), _guarded(predictor, outside))
+    stream = ForecastStream(predictor, signal, problem.supply(start), outside)
 
     decisions = signal.new_empty(*signal.shape[:-1], start.shape[-1])
     state = player.init(start)
@@ -62,17 +61,6 @@ def simulate(
         forecasts = forecasts.expand(*observed.shape[:-1], *forecasts.shape[-2:])
         decisions[..., first:stop, :], state = player.run(state, forecasts, observed)
     return Rollout(decisions, player.finished(state), stream.state)
-
-
-def _guarded(predictor: Predictor, outside: Outside | None) -> Outside | None:
-    """`outside`, but refusing forecasts whose gradient the predictor would not pass on."""
-
-    def source(first: int, stop: int, leads: int) -> Tensor:
-        assert outside
-        require_differentiable(predictor, given := outside(first, stop, leads))
-        return given
-
-    return outside and source
 
 
 def without_negatives(problem: Tracking, actions: Tensor, unsigned: Tensor) -> Tensor:

@@ -130,11 +130,11 @@ def test_the_gradient_through_a_predictor_is_right_or_refused(kind):
             simulate(setting, algorithm, own, given["signal"], None, future(given["hints"]))
         )
 
-    try:
+    if getattr(cls, "differentiable", False):
         assert_right(outcome, inputs)
-    except (SettingError, RuntimeError) as error:  # PyTorch itself refuses work that is in place.
-        assert "differentiat" in str(error) or "inplace" in str(error)
-        assert kind not in ("last-value", "ewma", "supplied", "corrected", "perfect")
+    else:
+        with pytest.raises(SettingError, match="has no gradient"):
+            assert_right(outcome, inputs)
 
 
 def test_a_form_whose_gradient_could_be_wrong_is_refused():

@@ -1,6 +1,7 @@
 """A rollout's gradient matches finite differences, or the rollout refuses to give one."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch.autograd import forward_ad
 
 from oco_core.errors import SettingError, SolverError
 from oco_core.hyper import build, fill, hypers
-from oco_core.predictors import PREDICTORS, History, future
+from oco_core.predictors import PREDICTORS, History, forecast_errors, future
 from oco_core.smoothed import (
     ALGORITHMS,
     MPC,
@@ -111,22 +112,29 @@ def test_every_algorithm_is_right_or_refused(kind, name, monkeypatch):
 @pytest.mark.parametrize("kind", PREDICTORS)
 def test_every_predictor_is_right_or_refused(kind):
     cls, problem, signal = PREDICTORS[kind], Tracking(0.5), wander(3, 2, 40, 1, gaps=0.05)
-    values, reals = real_values(cls, History(), season=4, persistence=0.5, shrinkage=0.1)
+    # A rate of 1 / k would sit on a kink, where the k-th observation's own share takes over.
+    given = {"season": 4, "persistence": 0.5, "shrinkage": 0.1, "season_rate": 0.23}
+    values, reals = real_values(cls, History(), **given)
 
-    def function(signal, start, forecasts, *numbers):
+    def control(predictor, signal, start, outside):
+        return simulate(problem, MPC(lookahead=3), predictor, signal, start, outside).decisions
+
+    def errors(predictor, signal, start, outside):
+        return forecast_errors(predictor, signal, start, 3, outside).nan_to_num()
+
+    def function(measure, signal, start, forecasts, *numbers):
         predictor = cls(**values | dict(zip(reals, numbers, strict=True)))
-        rollout = simulate(
-            problem, MPC(lookahead=3), predictor, signal, start, lambda *_: forecasts
-        )
-        return weighted(rollout.decisions)
+        return weighted(measure(predictor, signal, start, lambda *_: forecasts))
 
     points = signal, origin(problem) + 0.23, wander(4, 2, 40, 3, 1, gaps=0.1), *reals.values()
-    if getattr(cls, "differentiable", False):
-        assert_right(function, *points)
-        return
-    for at in (0, 1, *[2] * (cls.outside == "supplied"), *range(3, len(points))):
-        with pytest.raises(SettingError, match="has no gradient"):
-            function(*points[:at], points[at].clone().requires_grad_(), *points[at + 1 :])
+    for measure in (control, errors):
+        if getattr(cls, "differentiable", False):
+            assert_right(partial(function, measure), *points)
+            continue
+        for at in (0, 1, *[2] * (cls.outside == "supplied"), *range(3, len(points))):
+            with pytest.raises(SettingError, match="has no gradient"):
+                leaf = points[at].clone().requires_grad_()
+                function(measure, *points[:at], leaf, *points[at + 1 :])
 
 
 @pytest.mark.parametrize("hitting", ["squared", "absolute", "huber"])

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oco_core.smoothed.gradients import chained, change, wants_gradient
+from oco_core.gradients import wants_gradient
+from oco_core.smoothed.gradients import chained, change
 
 Step = Callable[[Tensor, Tensor], Tensor]
 

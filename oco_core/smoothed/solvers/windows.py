@@ -30,7 +30,7 @@ import torch
 from torch import Tensor
 
 from oco_core.errors import SettingError
-from oco_core.smoothed.gradients import wants_gradient
+from oco_core.gradients import wants_gradient
 from oco_core.smoothed.problem import Tracking
 from oco_core.smoothed.solvers.convex.bands import follow_bands, hold_bands
 from oco_core.smoothed.solvers.convex.descent import descend, optimal_plans
