@@ -7,8 +7,8 @@ calls the function in its own process, and writes no report.
 For the other jobs the peer is only CVXPY's solves, parametrised and timed on a sample; it pays
 nothing for imports, suggestions, forecasts or logging. The constrained study is `online-lp` with
 `clipped-queue`, 8 scenarios and 100 or 1,000 rounds, for 36 trials. The comparison is of MPC and
-AFHC at lookahead 12, for 20 trials each, on 500 or 10,000 rounds. `tuner control` answers 200 or
-20,000 lines that are already waiting.
+AFHC at lookahead 12, for three searches of 20 trials each, on 500 or 10,000 rounds. `tuner control`
+answers 200 or 20,000 lines that are already waiting.
 """
 
 import sys
@@ -23,6 +23,7 @@ from benchmarks._windows import window_time, with_cvxpy
 from benchmarks.harness import Figure, wall_time
 from benchmarks.production import LOOKAHEAD, SWITCHING_COST, controller_after, demand
 from oco_core.smoothed import Tracking
+from tuner.compare.contenders import DEFAULT_SEEDS
 
 BOWL = """
 import sys
@@ -87,7 +88,7 @@ def comparison(label: str, rounds: int) -> Figure:
         "algorithm": {"kind": kinds, "lookahead": slots},
     }
     ours = study_time("compare", study, {"load.csv": "load\n" + as_lines(rounds)})
-    theirs = len(kinds) * trials * 0.75 * rounds * peer_window(slots)
+    theirs = len(kinds) * DEFAULT_SEEDS * trials * 0.75 * rounds * peer_window(slots)
     return Figure.speed_up(f"`compare`, {label}", ours, "CVXPY", theirs)
 
 

@@ -2,13 +2,14 @@ import csv
 import io
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
 from tests.report.studies import Parsed
 from tuner.compare import Comparison
-from tuner.compare.standings import Board, Entry, Gap, Score
+from tuner.compare.standings import Board, Entry, Gap, Score, Search
 
 NAMES = [
     "<script>alert(1)</script>",
@@ -27,11 +28,9 @@ def comparison():
         for at, name in enumerate(NAMES):
             behind = Gap(mean=at, low=at - 0.5, high=at + 0.5, tie=False) if at else None
             score = Score(params={name: 1}, loss=at - 1 / 3, metrics={"regret": 2}, behind=behind)
-            entries.append(
-                Entry(
-                    kind=name, study=name, rank=at + 1, searched=[name], tuned=score, default=score
-                )
-            )
+            found = Search(study=name, seed=0, trials=5, tuned=score, chosen={name: 1}, report=name)
+            scores = {"searches": [found], "tuned": score, "default": score}
+            entries.append(Entry(kind=name, study=name, rank=at + 1, **scores))
         labels = {"judged_on": "data", "loss_label": "cost", "default_label": "default"}
         return Board(point={"problem.column": value}, entries=entries, **labels)
 
@@ -43,6 +42,8 @@ def test_names_stay_text_in_html(comparison):
     page = Parsed(comparison.to_html())
     assert "script" not in page.tags
     assert set(NAMES) <= set(page.texts("td")) & set(page.texts("text"))
+    linked = Parsed(comparison.to_html(Path()))
+    assert "script" not in linked.tags and set(NAMES) <= set(linked.texts("a"))
 
 
 def test_names_stay_text_in_rendered_markdown(comparison):

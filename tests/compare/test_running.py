@@ -1,20 +1,34 @@
 import csv
 import json
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import tuner
+from tests.cli.running import daily_load
 from tests.compare.files import held_out_losses, tracking
+from tests.report.studies import Parsed
 from tuner.cli.main import main
 from tuner.compare import compare
+from tuner.oco import verdict
+from tuner.oco.contenders import Choice
+from tuner.report.study_page import write_report
 from tuner.results import Results
 
 
 def paired(first, second):
-    return pytest.approx(tuple(stats.ttest_rel(first, second).confidence_interval()))
+    """The interval for losses (seeds, scenarios): two paired t-tests, with their margins joined."""
+    first, second = np.broadcast_arrays(np.atleast_2d(first), np.atleast_2d(second))
+    tests = [stats.ttest_rel(first.mean(at), second.mean(at)) for at in (0, 1)[: len(first)]]
+    margin = np.linalg.norm([np.ptp(test.confidence_interval()) / 2 for test in tests])
+    return pytest.approx((first - second).mean() + np.array([-margin, margin]))
+
+
+def winners(file, entry):
+    return np.stack([held_out_losses(file, search.tuned.params) for search in entry.searches])
 
 
 @pytest.fixture(scope="module")
@@ -23,26 +37,117 @@ def stored(tmp_path_factory):
     return store, compare(tracking(), store, progress=False)
 
 
-def test_each_contender_gets_the_budget_and_its_default_first(stored):
+def test_each_search_gets_its_seed_the_budget_and_its_default_first(stored):
     store, comparison = stored
     for entry in comparison.boards[0].entries:
-        study = Results.open(entry.study, store)
-        assert entry.trials == len(study.trials) == 3
-        assert study.trials[0].params.items() <= entry.default.params.items()
-        assert study.best.params.items() <= entry.tuned.params.items()
-        assert entry.tuned.params["algorithm.kind"] == entry.kind
+        studies = [Results.open(search.study, store) for search in entry.searches]
+        assert [study.seed for study in studies] == [0, 1, 2] and studies[0].name == entry.study
+        assert len({study.trials[0].value for study in studies}) == 1  # They see the same data.
+        assert len({study.trials[2].value for study in studies}) == 3
+        for study, search in zip(studies, entry.searches, strict=True):
+            assert entry.trials == len(study.trials) == 3
+            assert study.trials[0].params.items() <= entry.default.params.items()
+            assert study.best.params.items() <= search.tuned.params.items()
+            assert search.tuned.params["algorithm.kind"] == entry.kind
 
 
-def test_losses_and_intervals_are_those_of_a_paired_t_test_on_held_out_scenarios(stored):
+def test_intervals_cover_the_held_out_scenarios_and_the_search_seeds(stored):
     first, second = stored[1].boards[0].entries
-    leader, rival, default = (
-        held_out_losses(tracking(), score.params)
-        for score in (first.tuned, second.tuned, second.default)
-    )
+    leader, rival = winners(tracking(), first), winners(tracking(), second)
+    default = held_out_losses(tracking(), second.default.params)
+    assert np.ptp((rival - leader).mean(1)) > 0
     assert first.tuned.loss == pytest.approx(leader.mean()) and leader.mean() < rival.mean()
     assert (second.tuned.behind.low, second.tuned.behind.high) == paired(rival, leader)
     assert (second.default.behind.low, second.default.behind.high) == paired(default, leader)
-    assert second.saved.mean == pytest.approx((default - rival).mean())
+    assert (second.saved.low, second.saved.high) == paired(default, rival)
+    row = stored[1].to_frame().iloc[0]
+    assert [row[f"loss.seed_{seed}"] for seed in range(3)] == pytest.approx(leader.mean(1))
+
+
+def test_with_one_seed_the_interval_is_a_paired_t_tests_and_the_caption_says_so():
+    comparison = compare(tracking(), None, seeds=1, progress=False)
+    first, second = comparison.boards[0].entries
+    losses = winners(tracking(), second), winners(tracking(), first)
+    assert (second.tuned.behind.low, second.tuned.behind.high) == paired(*losses)
+    assert "leave out the luck of the search" in comparison.to_latex()
+
+
+@pytest.mark.parametrize("seeds", [0, 101, 2.5, True])
+def test_an_absurd_number_of_seeds_is_refused(seeds):
+    with pytest.raises(tuner.InputError, match="whole number from 1 to 100"):
+        compare(tracking(), None, seeds=seeds)
+
+
+def test_the_pictures_show_the_tuned_settings_even_where_a_baseline_is_deployed():
+    problem = {"trace": daily_load(400), "switching_cost": 1.0}
+    study = {"trials": 2, "problem": problem, "algorithm": {"kind": ["mpc", "fhc"]}}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(verdict, "choose", lambda *_: Choice(deploy="constant", rival="default"))
+        (board,) = compare(study, None, seeds=2, progress=False).boards
+    (chart,) = board.charts
+    for entry, curve in zip(board.entries, chart.series, strict=True):
+        excess = entry.tuned.loss - board.references["offline optimum"].loss
+        assert (curve.label, curve.y[-1]) == (entry.kind, pytest.approx(100 * excess))
+
+
+def test_a_contender_that_breaks_a_declared_limit_is_marked_and_last_though_cheaper():
+    problem = {"kind": "capacity", "unit_capacity": 10.0, "max_shortfall_rate": 0.05}
+    study = {
+        "trials": 1,
+        "problem": problem | {"trace": daily_load(400)},
+        "algorithm": {"kind": ["constant", "reactive"], "units": 1, "target_utilisation": 0.5},
+    }
+    comparison = compare(study, None, progress=False)
+    kept, broke = comparison.boards[0].entries
+    assert (broke.kind, broke.rank, broke.within_limits) == ("constant", 2, False)
+    assert kept.within_limits and broke.tuned.loss < kept.tuned.loss
+    assert "| short too often |" in comparison.to_markdown()
+    assert "constant broke a limit" in comparison.verdict[-1]
+
+
+def test_the_page_links_to_reports_that_are_current_after_it_resumes(tmp_path):
+    def run(trials):
+        file = tracking(name="a b#c", algorithm__kind="mpc")
+        return compare(file, tmp_path, trials=trials, seeds=2, progress=False, mirror=False)
+
+    later = run(1).boards[0].entries[0].searches[1]
+    write_report(Results.open(later.study, tmp_path))
+    comparison = run(2)
+    for page in (comparison.files[0], comparison.save(tmp_path / "elsewhere" / "board.html")):
+        found = Parsed(page.read_text()).attributes
+        links = {link for name, link in found if name == "href" and link.endswith(".html")}
+        reports = [(page.parent / unquote(link)).read_text() for link in links]
+        assert len(reports) == 2 and all("2 trials" in report for report in reports)
+
+
+def test_a_latex_caption_has_the_scored_rounds_the_real_budget_and_the_oracle():
+    problem = {"kind": "online-lp", "rounds": 50, "warm_up": 5, "hint_error": 1.0}
+    study = {
+        "trials": 2,
+        "problem": problem | {"scenarios": 2, "held_out_scenarios": 3},
+        "algorithm": {"kind": ["predictive-queue", "ogd"]},
+    }
+    comparison = compare(study, None, seeds=2, progress=False)
+    caption = next(line for line in comparison.to_latex().splitlines() if "caption" in line)
+    assert "After 2 trials each, on 3 fresh scenarios of 45 rounds after a warm-up of 5." in caption
+    assert "mean of 2 searches" in caption
+    assert "Oracle hints, made from the true costs, were given to predictive-queue." in caption
+
+
+def test_tuning_on_forecast_error_reports_it_on_the_held_out_scenarios():
+    file = tracking(
+        algorithm={"kind": "mpc", "lookahead": 2},
+        predictor__kind=["last-value", "ewma"],
+        problem__tune_on="forecast-error",
+    )
+    comparison = compare(file, None, seeds=1, progress=False)
+    signal = tuner.load(file).family.split.held_out.signal[..., 0].numpy()
+    last = np.hstack([signal[:, :1], signal[:, :-1]])
+    errors = (last - signal) ** 2
+    errors[:, :-1] = (errors[:, :-1] + (last[:, :-1] - signal[:, 1:]) ** 2) / 2
+    found = comparison.boards[0].entry("last-value").tuned.metrics["forecast_error"]
+    assert found == pytest.approx(errors.mean())
+    assert "| squared forecast error |" in comparison.to_markdown()
 
 
 def test_it_resumes_and_owns_up_to_unequal_budgets(stored):
@@ -52,6 +157,7 @@ def test_it_resumes_and_owns_up_to_unequal_budgets(stored):
     assert Results.open("small/mpc", store).trials[0].started == started
     assert again.boards == before.boards
     assert "For equal budgets, ask for 3 trials." in again.verdict[-1]
+    assert "After 3 trials each" in again.to_latex()
 
 
 def test_algorithms_that_act_alike_tie_and_a_key_goes_only_to_those_that_take_it():
@@ -73,7 +179,7 @@ def test_two_ways_of_tuning_are_paired_on_the_same_scenarios():
     one = tracking(algorithm=algorithm, predictor__rate=[0.3, 0.9], problem__switching_cost=10.0)
     swept = one.with_values({"sweep": {"problem": {"tune_on": ["forecast-error", "cost"]}}})
     first, second = (board.entries[0] for board in compare(swept, None, trials=6).boards)
-    losses = [held_out_losses(one, entry.tuned.params) for entry in (second, first)]
+    losses = [winners(one, entry) for entry in (second, first)]
     change = second.changes["problem.tune_on"]
     assert first.changes == {} and change.mean != 0
     assert (change.low, change.high) == paired(*losses)
@@ -141,7 +247,7 @@ def test_bad_input_is_refused_before_any_trial(changes, message, tmp_path):
 def test_the_command_saves_every_form_inside_the_store(tmp_path, capsys):
     study, store = tmp_path / "study.toml", tmp_path / "deep" / "store"
     study.write_text(tracking(name="../../=1+1").source)
-    command = ["compare", str(study), "--store", str(store), "--trials", "1"]
+    command = ["compare", str(study), "--store", str(store), "--trials", "1", "--seeds", "1"]
     assert main([*command, "--out", str(tmp_path / "board.pdf")]) == 2
     assert not store.exists()
     assert main([*command, "--json", "--out", str(tmp_path / "board.csv")]) == 0
@@ -159,14 +265,14 @@ def test_contenders_share_one_experiment_and_carry_the_page(mlflow_store):
     from tuner.mirror.client import connect
     from tuner.mirror.destination import database_uri
 
-    comparison = compare(tracking(), mlflow_store, trials=1, progress=False)
+    comparison = compare(tracking(), mlflow_store, trials=1, seeds=2, progress=False)
     client = connect(database_uri(mlflow_store / "mlflow.db"))
     experiment = client.get_experiment_by_name("small").experiment_id
     runs = client.search_runs([experiment])
     parents = [run for run in runs if "tuner.trial" not in run.data.tags]
-    assert len(parents) == 2 and len(runs) == 4
+    assert len(parents) == 4 and len(runs) == 8
     assert f"/experiments/{experiment}/" in comparison.link
-    for run in parents:
+    for run in (run for run in parents if "seed=" not in run.info.run_name):
         assert "comparison.html" in [file.path for file in client.list_artifacts(run.info.run_id)]
 
 
@@ -177,7 +283,7 @@ def test_growth_curves_mark_each_horizon_and_dash_a_default_in_its_contenders_co
         "algorithm": {"kind": ["mpc", "afhc"]},
         "sweep": {"problem.rounds": [32, 64, 128]},
     }
-    (axes,) = compare(study, None, progress=False).figures()["regret.problem.rounds"].axes
+    (axes,) = compare(study, None, seeds=1, progress=False).figures()["regret.problem.rounds"].axes
     looks = [(line.get_color(), line.get_linestyle()) for line in axes.lines]
     mpc, afhc = dict.fromkeys(colour for colour, _ in looks)
     assert looks == [(mpc, "-"), (mpc, "--"), (afhc, "-"), (afhc, "--")]

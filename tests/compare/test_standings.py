@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 from tuner.compare.growth import exponents, slope
+from tuner.compare.searches import widened
 from tuner.compare.standings import Board, Entry, Gap, Score, ranked
+from tuner.intervals import mean_interval
 
 
 def entry(kind, loss, metrics=None, **fields):
-    score = Score(loss=loss, metrics=metrics or {})
-    return Entry(kind=kind, study=kind, tuned=score, default=score, **fields)
+    score = Score(loss=loss, metrics=metrics or {}, **fields)
+    return Entry(kind=kind, study=kind, tuned=score, default=score)
 
 
 def within_one(first, second):
@@ -20,7 +22,7 @@ def within_one(first, second):
 def test_ties_share_a_rank_without_chaining_and_broken_limits_come_after():
     losses = {"d": 2.4, "x": None, "b": 0.8, "a": 0, "c": 1.6, "e": 9}
     entries = [entry(kind, loss) for kind, loss in losses.items()]
-    entries.append(entry("cheat", -0.5, within_limits=False))
+    entries.append(entry("cheat", -0.5, flaw="over the limits"))
     order = [(each.kind, each.rank) for each in ranked(entries, within_one)]
     assert order == [("a", 1), ("b", 1), ("c", 3), ("d", 3), ("e", 5), ("cheat", 6), ("x", None)]
 
@@ -30,6 +32,18 @@ def test_the_exponents_interval_covers_the_truth_19_times_in_20():
     fits = [slope(horizons, 3 * horizons**0.5 * rng.lognormal(0, 0.1, 4)) for _ in range(2000)]
     # The share has a standard error of 0.005.
     assert np.mean([fit.low < 0.5 < fit.high for fit in fits]) == pytest.approx(0.95, abs=0.015)
+
+
+@pytest.mark.parametrize("luck", [0.0, 0.2, 3.0])
+def test_an_interval_covers_the_truth_whether_the_data_or_the_search_is_the_luckier(luck):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(1500):
+        gaps = luck * rng.normal(size=(3, 1)) + rng.normal(size=32) + rng.normal(0, 0.3, (3, 32))
+        plain = mean_interval(gaps.mean(0), serial=False)
+        covered.append([i.low < 0 < i.high for i in (plain, widened(plain, gaps.mean(1)))])
+    over_data, over_both = np.mean(covered, 0)
+    assert 0.935 < over_both < 0.995  # The share has a standard error of 0.006.
+    assert over_data < 0.93 or not luck
 
 
 def test_two_horizons_give_a_slope_but_no_interval():

@@ -12,7 +12,13 @@ from tuner.outputs import check_output
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_source(parser)
-    parser.add_argument("--trials", type=int, help="the budget of each contender")
+    parser.add_argument("--trials", type=int, help="the budget of each search")
+    parser.add_argument(
+        "--seeds",
+        type=int,
+        metavar="N",
+        help="tune each contender N times, with different search seeds (default: 3)",
+    )
     parser.add_argument(
         "--by",
         choices=["algorithm", "predictor"],
@@ -43,6 +49,7 @@ def run(args: Namespace) -> Output:
             file,
             args.store,
             by=args.by,
+            seeds=args.seeds,
             workers=args.workers,
             executor=args.dask,
             edited=args.edited,
@@ -52,6 +59,7 @@ def run(args: Namespace) -> Output:
         "name": comparison.name,
         "by": comparison.by,
         "trials": comparison.budget,
+        "seeds": comparison.seeds,
         "verdict": " ".join(comparison.verdict),
         "sweep": comparison.sweep,
         "boards": [board.model_dump(exclude={"charts"}) for board in comparison.boards],
@@ -63,6 +71,7 @@ def run(args: Namespace) -> Output:
     along = tables.growth if comparison.exponents else tables.changes
     shown = filter(None, (tables.leaderboard(comparison), along(comparison)))
     blocks = [f"{each.title}:\n{table([each.columns, *each.rows], each.words)}" for each in shown]
+    blocks.append(paragraphs([tables.leaderboard(comparison).note]))
     places = [f"Saved   {path}" for path in comparison.files]
     if comparison.link:
         places.append(f"MLflow  {comparison.link}")

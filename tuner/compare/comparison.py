@@ -44,9 +44,9 @@ class Comparison(Standings):
         columns, *rows = export.rows(self)
         return pd.DataFrame(rows, columns=columns)
 
-    def to_html(self) -> str:
-        """Write a self-contained page."""
-        return page.page(self).html()
+    def to_html(self, folder: Path | None = None) -> str:
+        """Write a self-contained page. If it is for `folder`, it links to the studies' reports."""
+        return page.page(self, folder).html()
 
     def figures(self) -> dict[str, Figure]:
         """Return the Matplotlib figures of the page, by name."""
@@ -54,8 +54,8 @@ class Comparison(Standings):
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a file in the format that its suffix names."""
-        write = writer(Path(path))
-        return save(check_output(path, "comparison"), write(self))
+        write, path = writer(Path(path)), check_output(path, "comparison")
+        return save(path, self.to_html(path.parent) if write is Comparison.to_html else write(self))
 
     def _repr_html_(self) -> str:
         return page.page(self).html(whole=False)
@@ -64,7 +64,7 @@ class Comparison(Standings):
         return f"<Comparison {self.name!r}: {self.verdict[0]}>"
 
 
-WRITERS = {
+WRITERS: dict[str, Callable[[Comparison], str]] = {
     ".html": Comparison.to_html,
     ".md": Comparison.to_markdown,
     ".csv": Comparison.to_csv,

@@ -11,6 +11,7 @@ from tuner.storage.header import MAX_NAME_LENGTH
 from tuner.studyfile.document import StudyFile
 
 COMPARED = ("algorithm", "predictor")
+DEFAULT_SEEDS, MAX_SEEDS = 3, 100
 
 
 @dataclass(frozen=True)
@@ -20,21 +21,26 @@ class Contenders:
     Attributes:
         by: The table whose kinds are compared.
         keys: For each kind, the keys that it takes.
+        seeds: How many times each is tuned.
     """
 
     file: StudyFile
     sweep: Sweep
     by: str
     keys: dict[str, set[str]]
+    seeds: int
 
     @classmethod
-    def read(cls, file: StudyFile, by: str | None) -> Self:
+    def read(cls, file: StudyFile, by: str | None, seeds: int | None) -> Self:
         """Read the contenders from a study file, and check that all of their studies load."""
         if "problem" not in file.content:
             raise InputError(
                 f"{file.place} has no [problem], so it has no algorithms or predictors to compare. "
                 "Tune an [objective] with `tuner run`."
             )
+        seeds = DEFAULT_SEEDS if seeds is None else seeds
+        if type(seeds) is not int or not 1 <= seeds <= MAX_SEEDS:
+            raise InputError(f"seeds is {seeds!r}. Give a whole number from 1 to {MAX_SEEDS}.")
         sweep, by = Sweep.read(file), _compared(file, by)
         if f"{by}.kind" in sweep.values:
             raise InputError(
@@ -47,7 +53,7 @@ class Contenders:
         part = next(part for part in whole.family.components if part.section == by)
         keys = {kind: {"kind", *part.values({part.name("kind"): kind})[1]} for kind in part.classes}
         _check_size(file, sweep.size * len(keys))
-        contenders = cls(file, sweep, by, keys)
+        contenders = cls(file, sweep, by, keys, seeds)
         # Each is loaded again when its turn comes, so that only one holds its data at a time.
         for point in sweep.points:
             for kind in keys:
@@ -60,6 +66,12 @@ class Contenders:
         table = {key: value for key, value in file.table(self.by).items() if key in self.keys[kind]}
         changes = {self.by: {**table, "kind": kind}, "name": self.study_name(kind, point)}
         return _load(file.with_values(changes), point)
+
+    def searches(self, kind: str, point: Point) -> dict[int, str]:
+        """Name a contender's study at each search seed. The first has the contender's own name."""
+        first, *later = ((self.file.head.seed + at) % 2**63 for at in range(self.seeds))
+        names = {seed: self.study_name(kind, {**point, "seed": seed}) for seed in later}
+        return {first: self.study_name(kind, point), **names}
 
     def study_name(self, kind: str, point: Point) -> str:
         """Name a study as in "taxi/mpc/rounds=1000". Two whose names are cut alike stay apart."""

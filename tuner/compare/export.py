@@ -73,9 +73,10 @@ def _record(standings: Standings, board: Board, entry: Entry, setting: str) -> d
         **_ends("behind", score.behind),
         "tie": score.behind and score.behind.tie,
         **_ends("saved", entry.saved if tuned else None),
-        "within_limits": entry.within_limits if tuned else None,
+        "within_limits": None if score.error else not score.flaw,
         "error": score.error,
     }
+    record |= {f"loss.seed_{s.seed}": s.tuned.loss for s in entry.searches if tuned}
     for key, change in entry.changes.items() if tuned else ():
         record |= _ends(f"change.{key}", change)
     for exponent in standings.exponents:

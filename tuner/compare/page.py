@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,12 @@ MAX_WITH_DEFAULTS = 3
 
 
 @canvas.style()
-def page(standings: Standings) -> Page:
+def page(standings: Standings, folder: Path | None = None) -> Page:
+    """Lay out the page. One that will be saved in `folder` links to the contenders' reports."""
     facts = [counted(len(standings.kinds), standings.by)]
     facts += [f"{counted(len(v), 'value')} of {short_key(k)}" for k, v in standings.sweep.items()]
-    colours, board, table = charts.Colours(), standings.boards[0], tables.leaderboard(standings)
+    colours, board = charts.Colours(), standings.boards[0]
+    table, details = tables.leaderboard(standings, folder), tables.settings(standings, folder)
     colours.assign(standings.kinds)
     if standings.sweep:
         horizon, dashed = Sweep(standings.sweep).horizon, f", {board.default_label}"
@@ -48,7 +51,7 @@ def page(standings: Standings) -> Page:
         ]
     else:
         items = [table, _gaps(board), *(charts.draw(chart, colours) for chart in board.charts)]
-    sections: dict[str, Sequence[object]] = {"": items, "Details": [tables.settings(standings)]}
+    sections: dict[str, Sequence[object]] = {"": items, "Details": [details]}
     return Page(standings.name, facts, verdict.sentences(standings), sections, standings.source)
 
 
@@ -58,7 +61,8 @@ def _gaps(board: Board) -> Picture:
         new_axes(f"{board.loss_label}, less the leader's", ""),
         Interval(mean=0, low=0, high=0),
     )
-    rows = {e.kind: (e.tuned.behind or none, e.default.behind) for e in board.entries if e.rank}
+    named = {e.kind + " (over a limit)" * bool(e.tuned.flaw): e for e in board.entries if e.rank}
+    rows = {name: (e.tuned.behind or none, e.default.behind) for name, e in named.items()}
     means = [gap.mean for gaps in zip(*rows.values(), strict=True) for gap in gaps if gap]
     scale = Scale.of_results([0, *means])
     ends = [

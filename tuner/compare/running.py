@@ -3,27 +3,23 @@
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from tuner.compare.comparison import WRITERS, Comparison
 from tuner.compare.contenders import Contenders
 from tuner.compare.growth import exponents
+from tuner.compare.searches import Tuned, gap, score_of, tune, tuned_charts
 from tuner.compare.standings import Board, Entry, Gap, Score, ranked
 from tuner.compare.sweep import Point
 from tuner.errors import StudyError
 from tuner.execution.proposals import Looks
-from tuner.findings import Chart, Findings, Row
 from tuner.mirror.process import standby
-from tuner.notes import say
-from tuner.oco.evidence import HeldOut
 from tuner.oco.task import OcoTask
 from tuner.report.page import save
 from tuner.storage import folders
 from tuner.study import Study
 from tuner.studyfile.document import StudyFile
-from tuner.trial import Result
 
 
 def compare(
@@ -32,6 +28,7 @@ def compare(
     *,
     by: str | None = None,
     trials: int | None = None,
+    seeds: int | None = None,
     timeout: float | None = None,
     workers: int | None = None,
     executor: Any = None,
@@ -52,7 +49,9 @@ def compare(
         study: A study file, or a dict of the same shape.
         store: The folder for `mlflow.db` and `mlruns/`. None keeps everything in memory.
         by: "algorithm" or "predictor". By default, it is the first that lists several kinds.
-        trials: The budget of each contender at each point of the sweep, in place of the file's.
+        trials: The budget of each search, in place of the file's.
+        seeds: How many times each contender is tuned, by default three. The searches have the
+            file's seed and those after it, and all see the same data.
     """
     options = {"timeout": timeout, "workers": workers, "executor": executor, "isolate": isolate}
     options |= {"trial_timeout": trial_timeout, "prune": prune, "stop_early": stop_early}
@@ -60,25 +59,18 @@ def compare(
     file = StudyFile.of(study).with_values({} if trials is None else {"trials": trials})
     folder = None if store is None else Path(store)
     with standby() if folder else nullcontext():
-        runner = _Runner(Contenders.read(file, by), folder, options)
+        contenders = Contenders.read(file, by, seeds)
+        runner = _Runner(contenders, folder, options | {"experiment": file.name})
         comparison = runner.run()
         if folder is not None:
             base = folders.comparison(folder, file.name) / "comparison"
-            comparison.files = [
-                save(base.with_suffix(s), text(comparison)) for s, text in WRITERS.items()
-            ]
+            comparison.files = [comparison.save(base.with_suffix(suffix)) for suffix in WRITERS]
+            # MLflow shows a copy, from which no link would lead anywhere.
+            unlinked = comparison.to_html()
             for opened in runner.first_studies:
-                opened.attach(comparison.files[0])
+                assert opened.folder
+                opened.attach(save(opened.folder / "comparison.html", unlinked))
     return comparison
-
-
-@dataclass
-class _Tuned:
-    """A contender's entry, with its loss in each held-out round or scenario, by setting."""
-
-    entry: Entry
-    held_out: dict[str, HeldOut] = field(default_factory=dict)
-    findings: Findings | None = None
 
 
 class _Runner:
@@ -86,7 +78,7 @@ class _Runner:
 
     def __init__(self, contenders: Contenders, store: Path | None, options: dict[str, Any]) -> None:
         self._contenders, self._store, self._options = contenders, store, options
-        self._earlier: list[tuple[Board, dict[str, _Tuned]]] = []
+        self._earlier: list[tuple[Board, dict[str, Tuned]]] = []
         self._said: set[str] = set()
         self.first_studies: list[Study] = []
 
@@ -102,6 +94,7 @@ class _Runner:
             by=contenders.by,
             kinds=kinds,
             budget=contenders.file.head.budget,
+            seeds=contenders.seeds,
             sweep=contenders.sweep.values,
             boards=boards,
             exponents=list(exponents(boards, horizon, kinds)) if horizon else [],
@@ -110,76 +103,39 @@ class _Runner:
         )
 
     def _board(self, point: Point) -> Board:
-        done: dict[str, _Tuned] = {}
+        done: dict[str, Tuned] = {}
         for kind in self._contenders.keys:
             task = self._contenders.task(kind, point)
-            done[kind] = self._tune(kind, task)
+            # Every study reads the same data, and its notes are worth hearing once.
+            task.notes = [note for note in task.notes if note not in self._said]
+            self._said.update(task.notes)
+            names = self._contenders.searches(kind, point)
+            done[kind] = tune(kind, task, names, self._store, self._options)
+            if (study := done[kind].study) and not self._earlier:
+                self.first_studies.append(study)
 
-        def gap(entry: Entry, other: Entry, setting: str = "tuned") -> Gap:
-            return _gap(
-                task, done[entry.kind].held_out[setting], done[other.kind].held_out["tuned"]
-            )
+        def behind(entry: Entry, other: Entry, setting: str = "tuned") -> Gap:
+            return gap(task, done[entry.kind].held_out[setting], done[other.kind].held_out["tuned"])
 
-        entries = ranked([tuned.entry for tuned in done.values()], gap)
+        entries = ranked([tuned.entry for tuned in done.values()], behind)
         leader = entries[0]
         for entry in entries if leader.rank else ():
             for setting in done[entry.kind].held_out:
                 if entry.scores[setting] is not leader.tuned:
-                    entry.scores[setting].behind = gap(entry, leader, setting)
-        findings = done[leader.kind].findings
+                    entry.scores[setting].behind = behind(entry, leader, setting)
         board = Board(
             point=point,
             judged_on=task.evidence.judged_on,
             loss_label=task.family.loss_label,
             default_label=task.family.default_label,
             entries=entries,
-            references={
-                row.label: _score(row, Gap.of(row.saving, row.loss or 0) if row.saving else None)
-                for row in (findings.rows if findings else [])
-                if not row.params
-            },
-            charts=[] if point else _together([done[entry.kind] for entry in entries]),
+            references=_references(task, done[leader.kind]) if leader.rank else {},
+            charts=[] if point else tuned_charts([done[entry.kind] for entry in entries]),
         )
         self._pair_with_first_values(board, done, task)
         return board
 
-    def _tune(self, kind: str, task: OcoTask) -> _Tuned:
-        name, shared = task.file.name, self._contenders.file.name
-        # Every study reads the same data, and its notes are worth hearing once.
-        task.notes = [note for note in task.notes if note not in self._said]
-        self._said.update(task.notes)
-        try:
-            study = task.run(self._store, report=False, experiment=shared, **self._options)
-            _ = study.best
-        except StudyError as error:
-            say(f"{name} is left unranked. {error}")
-            failed = Score(error=str(error))
-            return _Tuned(Entry(kind=kind, study=name, tuned=failed, default=failed))
-        if not self._earlier:
-            self.first_studies.append(study)
-        findings = Findings.model_validate(study.findings)
-        rows = {row.key: row for row in findings.rows if row.key in ("tuned", "default")}
-        held_out = {
-            key: task.evidence.hold_out(row.params) for key, row in rows.items() if not row.error
-        }
-        entry = Entry(
-            kind=kind,
-            study=name,
-            trials=sum(trial.state != "running" for trial in study.trials),
-            searched=list(study.best.params),
-            tuned=_score(rows["tuned"]),
-            default=_score(rows["default"]),
-            theory=findings.figures.get("theory_exponents", {}),
-        )
-        if winner := held_out.get("tuned"):
-            # A limit on what only the search measures, such as one fold's cost, stands as it was.
-            metrics = study.best.metrics | winner.metrics
-            entry.within_limits = study.goal.feasible(Result(winner.loss, metrics))
-            if "default" in held_out:
-                entry.saved = _gap(task, held_out["default"], winner)
-        return _Tuned(entry, held_out, findings)
-
-    def _pair_with_first_values(self, board: Board, done: dict[str, _Tuned], task: OcoTask) -> None:
+    def _pair_with_first_values(self, board: Board, done: dict[str, Tuned], task: OcoTask) -> None:
         """Pair each result with that at a key's first value, if their held-out data is the same."""
         sweep = self._contenders.sweep
         for key, values in sweep.values.items():
@@ -190,28 +146,18 @@ class _Runner:
                     continue
                 for kind, now in done.items():
                     ours, theirs = now.held_out.get("tuned"), before[kind].held_out.get("tuned")
-                    if ours and theirs and ours.losses.shape == theirs.losses.shape:
-                        now.entry.changes[key] = _gap(task, ours, theirs)
+                    if ours and theirs and ours[0].losses.shape == theirs[0].losses.shape:
+                        now.entry.changes[key] = gap(task, ours, theirs)
         if any(board.point[key] == values[0] for key, values in sweep.values.items()):
             self._earlier.append((board, done))
 
 
-def _gap(task: OcoTask, first: HeldOut, second: HeldOut) -> Gap:
-    return Gap.of(task.evidence.saving(first, second), first.loss)
-
-
-def _score(row: Row, behind: Gap | None = None) -> Score:
-    return Score(
-        params=row.params, loss=row.loss, metrics=row.metrics, behind=behind, error=row.error
-    )
-
-
-def _together(contenders: list[_Tuned]) -> list[Chart]:
-    """Chart the tuned curves and spreads of all contenders together, without their baselines."""
-    charts: dict[str, Chart] = {}
-    for tuned in contenders:
-        for chart in tuned.findings.charts if tuned.findings else []:
-            if chart.stepped or chart.kind == "spread":
-                joint = charts.setdefault(chart.key, chart.model_copy(update={"series": []}))
-                joint.series.append(chart.series[0].model_copy(update={"label": tuned.entry.kind}))
-    return list(charts.values())
+def _references(task: OcoTask, leader: Tuned) -> dict[str, Score]:
+    """What hindsight achieves, paired with the leader."""
+    evidence, found = task.evidence, {}
+    for row in leader.findings[0].rows:
+        if row.key in evidence.hindsight:
+            outcome = evidence.summarised(evidence.hindsight[row.key][1])
+            found[row.label] = score_of(row)
+            found[row.label].behind = gap(task, [outcome], leader.held_out["tuned"])
+    return found

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from tuner.findings import Chart, Interval, Record, standing
 
@@ -30,23 +30,43 @@ class Score(Record):
     Attributes:
         loss: None if it failed, and then `error` says why.
         behind: Its loss less the leader's, paired. None for the leader.
+        flaw: Which declared limit it breaks, if any.
     """
 
     params: dict[str, Any] = Field(default_factory=dict)
     loss: float | None = None
     metrics: dict[str, float] = Field(default_factory=dict)
     behind: Gap | None = None
+    flaw: str = ""
     error: str | None = None
+
+
+class Search(Record):
+    """One tuning of a contender.
+
+    Attributes:
+        study: The name of its study, which `trials` counts the finished trials of.
+        chosen: The part of the tuned setting that was searched.
+        report: Where that study's report is, if it has one.
+    """
+
+    study: str
+    seed: int
+    trials: int
+    tuned: Score
+    chosen: dict[str, Any]
+    report: str | None = None
 
 
 class Entry(Record):
     """One contender at one point of the sweep.
 
     Attributes:
-        study: The name of its study, which `trials` counts the finished trials of.
-        searched: The parameters of the tuned setting that the search chose.
+        study: The name of its first search's study.
+        searches: One for each search seed, or only one if there is nothing to search.
+        tuned: The mean result of the searches' winners, with the setting of the first.
         rank: From 1; those that tie share one. None if it failed.
-        within_limits: Whether it kept the study's `limits` on the held-out data.
+        foresight: What it is told of the future, such as an oracle's hints.
         saved: The default's loss less the tuned one's, paired.
         changes: For each swept key, its loss less that at the key's first value, paired.
         theory: The growth exponents that the theory promises, by metric.
@@ -54,15 +74,26 @@ class Entry(Record):
 
     kind: str
     study: str
-    trials: int = 0
-    searched: list[str] = Field(default_factory=list)
+    searches: list[Search] = Field(default_factory=list)
     tuned: Score
     default: Score
     rank: int | None = None
-    within_limits: bool = True
+    foresight: list[str] = Field(default_factory=list)
     saved: Gap | None = None
     changes: dict[str, Gap] = Field(default_factory=dict)
     theory: dict[str, float] = Field(default_factory=dict)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def trials(self) -> int:
+        """The most trials that one of its searches had."""
+        return max((search.trials for search in self.searches), default=0)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def within_limits(self) -> bool:
+        """Whether every search's winner kept all declared limits on the held-out data."""
+        return not self.tuned.flaw
 
     @property
     def scores(self) -> dict[str, Score]:
@@ -117,8 +148,9 @@ class Standings:
 
     Attributes:
         by: "algorithm" or "predictor", whichever `kinds` are kinds of.
-        budget: The trials that each contender was given, or None if it was given a time.
+        budget: The trials that each search was given, or None if it was given a time.
         sweep: The values of each swept key.
+        seeds: How many times each contender was tuned.
         source: The text of the study file.
         link: The address of the runs table in MLflow.
         files: Where the comparison was saved.
@@ -131,6 +163,7 @@ class Standings:
     sweep: dict[str, list[Any]]
     boards: list[Board]
     exponents: list[Exponent] = field(default_factory=list)
+    seeds: int = 1
     source: str | None = None
     link: str | None = None
     files: list[Path] = field(default_factory=list)

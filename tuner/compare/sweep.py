@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Self
@@ -15,6 +15,7 @@ from tuner.studyfile.document import StudyFile
 SWEPT_TABLES = ("problem", "noise", "forecast", "algorithm", "predictor")
 HORIZONS = ("problem.rounds", "noise.rounds")
 MAX_STUDIES = 500
+MAX_LISTED = 6
 
 Point = dict[str, Any]  # A point of the sweep has a value for each swept key.
 
@@ -73,6 +74,13 @@ def point_text(point: Point) -> str:
 
 def short_key(key: str) -> str:
     return key.removeprefix("problem.")
+
+
+def joined(items: Sequence[str], most: int = MAX_LISTED) -> str:
+    """Write a list as in "a, b and c", or "a, b and 5 more" if it is longer than `most`."""
+    if len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

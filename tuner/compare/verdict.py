@@ -6,11 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from tuner.compare.growth import GROWING
 from tuner.compare.standings import Board, Entry, Gap, Standings
-from tuner.compare.sweep import point_text, short_key, value_text, without
+from tuner.compare.sweep import MAX_LISTED, joined, point_text, short_key, value_text, without
 from tuner.findings import number
 from tuner.report.tables import interval_text
-
-MAX_LISTED = 6
 
 
 def sentences(standings: Standings) -> list[str]:
@@ -22,7 +20,7 @@ def sentences(standings: Standings) -> list[str]:
         said = list(_winners(boards))
     else:
         said = [*_growth(standings), *_changes(standings)]
-        keys = _joined(list(map(short_key, standings.sweep)))
+        keys = joined(list(map(short_key, standings.sweep)))
         said = said or [f"{standings.kinds[0]} was tuned afresh at each value of {keys}."]
     return [*said, *_cautions(standings)]
 
@@ -31,7 +29,9 @@ def _winner(board: Board) -> Iterator[str]:
     leaders = board.leaders
     first, others = leaders[0], [entry for entry in board.entries if entry.tuned.behind]
     result = f"a held-out {board.loss_label} of {number(first.tuned.loss)}"
-    if len(leaders) > 1:
+    if not first.within_limits:
+        yield f"No contender kept the limits. The lowest is {first.kind}, with {result}."
+    elif len(leaders) > 1:
         yield f"{_leading([entry.kind for entry in leaders])}; the lowest has {result}."
     elif not others:
         yield f"Tuned, {first.kind} has {result}."
@@ -43,13 +43,15 @@ def _winner(board: Board) -> Iterator[str]:
 
 
 def _tuning(board: Board) -> Iterator[str]:
-    judged = [(entry.kind, entry.saved) for entry in board.entries if entry.saved]
+    # A saving means nothing where either setting breaks a limit.
+    sound = [entry for entry in board.entries if entry.within_limits and not entry.default.flaw]
+    judged = [(entry.kind, entry.saved) for entry in sound if entry.saved]
     helped = [kind for kind, saved in judged if saved.mean > 0 and not saved.tie]
     tied = [kind for kind, saved in judged if saved.tie]
     harmed = [kind for kind, saved in judged if saved.mean < 0 and not saved.tie]
     for kinds, verb in ((helped, "beat"), (tied, "only tied with"), (harmed, "lost to")):
         if kinds:
-            whom = f"all {len(kinds)}" if len(kinds) == len(board.entries) > 2 else _joined(kinds)
+            whom = f"all {len(kinds)}" if len(kinds) == len(board.entries) > 2 else joined(kinds)
             yield f"Tuning {verb} the {board.default_label} for {whom}."
 
 
@@ -63,16 +65,16 @@ def _winners(boards: Sequence[Board]) -> Iterator[str]:
         yield f"{_leading(always)} at every point of the sweep."
         return
     if always:
-        yield f"{_joined(always)} won or tied for first place at every point of the sweep."
+        yield f"{joined(always)} won or tied for first place at every point of the sweep."
     else:
         yield "No contender is first at every point of the sweep."
     for kinds, points in list(places.items())[:MAX_LISTED]:
         texts = [point_text(p) if len(p) == 1 else f"({point_text(p)})" for p in points]
-        yield f"{_leading(kinds)} at {_joined(texts)}."
+        yield f"{_leading(kinds)} at {joined(texts)}."
 
 
 def _leading(kinds: Sequence[str]) -> str:
-    return f"{kinds[0]} wins" if len(kinds) == 1 else f"{_joined(kinds)} tie for first place"
+    return f"{kinds[0]} wins" if len(kinds) == 1 else f"{joined(kinds)} tie for first place"
 
 
 def _growth(standings: Standings) -> Iterator[str]:
@@ -83,13 +85,13 @@ def _growth(standings: Standings) -> Iterator[str]:
             ends = dict.fromkeys(f"T^{power:z.2f}" for power in (powers[0], powers[-1]))
             rates.append(f"{metric} goes as {' to '.join(ends)}")
     if rates:
-        yield f"Over the horizon T, {_joined(rates)}."
+        yield f"Over the horizon T, {joined(rates)}."
     promised = [(e, fit.low - e.theory) for e, fit in fitted if e.theory is not None]
     # An exponent is shown to two decimals, and a smaller excess would look like none.
     above = [exponent for exponent, excess in promised if excess > 0.005]
     if above:
         where = [f"{e.metric} ({point_text(e.point)})" if e.point else e.metric for e in above]
-        yield f"Over these horizons, growth is faster than the theory's bound for {_joined(where)}."
+        yield f"Over these horizons, growth is faster than the theory's bound for {joined(where)}."
     elif any(math.isfinite(excess) for _, excess in promised):
         yield "No exponent is measurably above the theory's bound."
 
@@ -113,12 +115,12 @@ def _cautions(standings: Standings) -> Iterator[str]:
     entries = [entry for board in standings.boards for entry in board.entries]
 
     def named(found: list[Entry]) -> str:
-        return _joined([entry.study if standings.sweep else entry.kind for entry in found])
+        return joined([entry.study if standings.sweep else entry.kind for entry in found])
 
     if failed := [entry for entry in entries if entry.tuned.error]:
         yield f"{named(failed)} failed, with no rank: {failed[-1].tuned.error}"
     if outside := [entry for entry in entries if not entry.within_limits]:
-        yield f"{named(outside)} broke the limits on held-out data, which ranks below keeping them."
+        yield f"{named(outside)} broke a limit on held-out data, which ranks below keeping it."
     if over := [entry for entry in entries if entry.trials > (standings.budget or entry.trials)]:
         most = max(entry.trials for entry in over)
         yield (
@@ -129,9 +131,3 @@ def _cautions(standings: Standings) -> Iterator[str]:
 
 def _amount(gap: Gap) -> str:
     return interval_text(gap, "95% interval ")
-
-
-def _joined(items: Sequence[str]) -> str:
-    if len(items) > MAX_LISTED + 1:
-        items = [*items[:MAX_LISTED], f"{len(items) - MAX_LISTED} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

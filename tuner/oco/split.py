@@ -153,7 +153,8 @@ class Split:
         """The held-out data in words."""
         episode = self.held_out
         if self.trace is None:
-            return f"{episode.scenarios:,} fresh scenarios of {episode.rounds:,} rounds"
+            scored = f"{episode.scenarios:,} fresh scenarios of {episode.scored_rounds:,} rounds"
+            return scored + f" after a warm-up of {episode.first:,}" * bool(episode.first)
         times = self.trace.times
         since = "" if times is None else f", from {times[episode.first]:%Y-%m-%d %H:%M}"
         return f"the last {episode.scored_rounds:,} rounds of the trace{since}"

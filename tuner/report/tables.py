@@ -9,6 +9,7 @@ METRIC_NAMES = {
     "regret": "regret",
     "dynamic_regret": "dynamic regret",
     "competitive_ratio": "competitive ratio",
+    "forecast_error": "squared forecast error",
     "violation": "violation",
     "net_violation": "net violation",
     "cost_per_day": "cost a day",
@@ -32,6 +33,7 @@ class TextTable:
         words: The columns that hold words, and are set flush left. The rest hold numbers.
         strong: The rows to stress.
         continued: The rows that belong with the one above.
+        links: Where a cell leads, by its row and column.
     """
 
     title: str
@@ -41,6 +43,7 @@ class TextTable:
     words: tuple[int, ...] = (0,)
     strong: set[int] = field(default_factory=set)
     continued: set[int] = field(default_factory=set)
+    links: Mapping[tuple[int, int], str | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.rows)

@@ -93,22 +93,25 @@ class Task(ABC):
         mirror: bool = True,
         report: bool = True,
         experiment: str | None = None,
+        name: str | None = None,
+        seed: int | None = None,
     ) -> Study:
         """Run what is left of the study, judge the winner and write the report.
 
         The keywords are those of `Study` and `Study.optimize`. Where one is None, the study file
-        decides. `experiment` names an MLflow experiment that several studies share.
+        decides. `experiment` names an MLflow experiment that several studies share. `seed` is that
+        of the search alone: generated data keeps the file's.
 
         Of several processes that end together, the first judges and writes for them all.
         """
-        head = self.file.head
+        head, name = self.file.head, name or self.file.name
         self.check_tunable()
-        space, starts = as_stored(self.space, self.starts, self.file.name, store)
+        space, starts = as_stored(self.space, self.starts, name, store)
         with Study(
             space,
-            name=self.file.name,
+            name=name,
             store=store,
-            seed=head.seed,
+            seed=_either(seed, head.seed),
             direction=head.direction,
             sampler=head.sampler,
             objectives=self.objectives,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from oco_core.smoothed.theory import spread
 from tuner.findings import MAX_POINTS, Chart, Series, SeriesRow, standing
 from tuner.intervals import mean_interval, within
-from tuner.oco.evidence import Evidence
+from tuner.oco.evidence import Evidence, HeldOut
 from tuner.oco.tracking import theory
 from tuner.oco.tracking.family import LOOKAHEAD, LOOKAHEADS, TrackingFamily
 from tuner.oco.tracking.scoring import Costs
@@ -29,6 +30,14 @@ class TrackingEvidence(Evidence[TrackingFamily]):
         self._scorer = family.scorer(self.episode)
         self._noise = family.signals.noise
         self._sweeps: dict[str, dict[int, Costs]] = {}
+
+    def hold_out(self, params: Mapping[str, Any]) -> HeldOut:
+        """Add the forecast error, if the study is tuned on it or says over which leads."""
+        outcome, keys = super().hold_out(params), self.family.keys
+        if keys.tune_on != "forecast-error" and not keys.forecast_leads:
+            return outcome
+        error = float(self.family.forecast_errors(params, self.episode).nanmean())
+        return replace(outcome, metrics=outcome.metrics | {"forecast_error": error})
 
     def remarks(self, chosen: Params) -> list[str]:
         lookahead, losses = chosen.get(LOOKAHEAD, 1), self.score(chosen).losses

@@ -76,12 +76,16 @@ class TrackingFamily(SmoothedFamily):
         result = super().result(params, episode)
         if self.keys.tune_on != "forecast-error":
             return result
-        algorithm, predictor = self.build(params)
-        leads = self.keys.forecast_leads or self.problem.delay + algorithm.leads(self.problem)
-        errors = self.scorer(episode).forecast_errors(predictor, leads)
+        errors = self.forecast_errors(params, episode)
         return self.result_of(
             Score(errors, result.metrics | {"forecast_error": float(errors.nanmean())})
         )
+
+    def forecast_errors(self, params: Mapping[str, Any], episode: Episode) -> Tensor:
+        """The squared errors of a setting's forecasts, over the same leads for every setting."""
+        lookahead = self.algorithms.build({}).leads(self.problem)
+        leads = self.keys.forecast_leads or self.problem.delay + lookahead
+        return self.scorer(episode).forecast_errors(self.build(params)[1], leads)
 
     def shortened(self, share: float) -> Episode:
         """Fewer scenarios while there are several, and then fewer rounds."""
