@@ -271,7 +271,7 @@ def test_contenders_share_one_experiment_and_carry_the_page(mlflow_store):
     runs = client.search_runs([experiment])
     parents = [run for run in runs if "tuner.trial" not in run.data.tags]
     assert len(parents) == 4 and len(runs) == 8
-    assert f"/experiments/{experiment}/" in comparison.link
+    assert f"/experiments/{experiment}/" in comparison.link and "Filter" not in comparison.link
     for run in (run for run in parents if "seed=" not in run.info.run_name):
         assert "comparison.html" in [file.path for file in client.list_artifacts(run.info.run_id)]
 

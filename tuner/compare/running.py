@@ -89,6 +89,7 @@ class _Runner:
             cause = boards[-1].entries[-1].tuned.error
             raise StudyError(f"Every {contenders.by} failed. The last cause was: {cause}")
         horizon = contenders.sweep.horizon
+        link = next((study.link for study in self.first_studies), None)
         return Comparison(
             name=contenders.file.name,
             by=contenders.by,
@@ -99,7 +100,8 @@ class _Runner:
             boards=boards,
             exponents=list(exponents(boards, horizon, kinds)) if horizon else [],
             source=contenders.file.source,
-            link=next((study.link for study in self.first_studies), None),
+            # A study's own link would hide the other studies of the experiment.
+            link=link and link.partition("&searchFilter=")[0],
         )
 
     def _board(self, point: Point) -> Board:
