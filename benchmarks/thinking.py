@@ -27,8 +27,8 @@ def observations(count: int) -> list[tuple[Params, float]]:
     return [(params, TASK.loss(params, 0)) for params in map(TASK.space.decode, drawn)]
 
 
-def ours(count: int, suggestions: int) -> float:
-    study, times = Study(TASK.space, store=None), []
+def ours(count: int, suggestions: int, sampler: str = "gp") -> float:
+    study, times = Study(TASK.space, store=None, sampler=sampler), []
     for params, value in observations(count):
         study.add(params, value)
     for _ in range(suggestions + 1):

@@ -89,7 +89,7 @@ def test_only_the_bridge_imports_oco_core():
 @pytest.mark.parametrize(
     ("libraries", "place"),
     [
-        (("botorch", "gpytorch"), "tuner/samplers/gp/posterior.py"),
+        (("botorch", "gpytorch"), "tuner/samplers/botorch/"),
         (("optuna",), "tuner/optuna_bridge/"),
         (("sklearn",), "tuner/sklearn_bridge.py"),
         (("mlflow",), "tuner/mirror/client.py"),

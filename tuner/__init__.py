@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tuner.optimize import maximize as maximize
     from tuner.optimize import minimize as minimize
     from tuner.optuna_bridge import OptunaSampler as OptunaSampler
+    from tuner.samplers.botorch.sampler import BoTorchSampler as BoTorchSampler
     from tuner.sklearn_bridge import SearchCV as SearchCV
     from tuner.space import Choice as Choice
     from tuner.space import Int as Int
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `import tuner` costs nothing.
 _HOMES = {
+    "BoTorchSampler": "tuner.samplers.botorch.sampler",
     "Choice": "tuner.space",
     "Command": "tuner.execution.command",
     "Exhausted": "tuner.study",

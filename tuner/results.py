@@ -26,6 +26,8 @@ from tuner.trial import State, Trial
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tuner.samplers.botorch.surrogate import Surrogate
+
 
 class Results:
     """A study's trials and its best one, to read, export or correct."""
@@ -134,6 +136,14 @@ class Results:
     def link(self) -> str | None:
         """The address of the runs table in MLflow's UI, once MLflow has the study."""
         return place.link(self.folder) if self.folder else None
+
+    def surrogate(self) -> Surrogate:
+        """The model of the objective, fitted to the complete trials, as a BoTorch model."""
+        if (found := self.sampler.surrogate(self.space, self.goal, self.trials)) is None:
+            raise StudyError(
+                f"Study {self.name!r} has no model yet. Run it until two complete trials differ."
+            )
+        return found
 
     def retry(self, *trials: Trial | int) -> None:
         """Forget the outcomes of trials, so that they are run before any new one, or told again.

@@ -49,7 +49,7 @@ class Study(Results):
         name: With a name, the same study again resumes. Without one it is always new.
         store: The folder for `mlflow.db` and `mlruns/`. None keeps everything in memory.
         direction, objectives, limits, noisy: What is sought; see `Goal`.
-        sampler: "gp", "tpe", "sobol", "random" or a `Sampler`.
+        sampler: "gp", "botorch", "tpe", "sobol", "random" or a `Sampler`.
         warm_start: Studies, names of studies or MLflow experiments, or `Experiment`s to learn from.
         starts: Settings to try first, after the space's defaults. They may be partial.
         edited: What to do if the objective's code has changed: "continue" or "afresh".

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from tuner.errors import InputError
 from tuner.samplers.base import Sampler
+from tuner.samplers.botorch.sampler import BoTorchSampler
 from tuner.samplers.gp.sampler import GPSampler
 from tuner.samplers.plain import RandomSampler, SobolSampler
 
@@ -22,6 +23,7 @@ SAMPLERS: dict[str, Callable[[], Sampler]] = {
     "tpe": _tpe,
     "sobol": SobolSampler,
     "random": RandomSampler,
+    "botorch": BoTorchSampler,
 }
 
 

@@ -42,7 +42,7 @@ class Head(Table):
     direction: Literal["minimize", "maximize"] = Field(
         "minimize", description="which way is better"
     )
-    sampler: str = Field("gp", description='"gp", "gp-pi", "tpe", "sobol" or "random"')
+    sampler: str = Field("gp", description='"gp", "gp-pi", "botorch", "tpe", "sobol" or "random"')
     objectives: list[str] | dict[str, str] | None = Field(
         None, description="metrics to trade against each other, for a Pareto front"
     )

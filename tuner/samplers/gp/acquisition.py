@@ -11,13 +11,15 @@ from scipy.special import log_ndtr
 
 from tuner.samplers.goal import undominated
 from tuner.samplers.gp.outcome import OutcomeModel
-from tuner.samplers.gp.posterior import Acquisition, Posterior, chance_below, log_ei, open_boxes
+from tuner.samplers.gp.posterior import Acquisition, Posterior, chance_below, log_ei
 from tuner.space.parameters import Array
 
 _MARGIN = 0.1
 _FANTASIES = 16
 _FRONT_SIZES = {2: 48, 3: 16, 4: 10}
 _MAX_BOXES = 64
+_APART = 0.03
+"""How far from pending trials a new one stays, in units of a whole range."""
 
 
 def expected_gain(outcome: OutcomeModel, best: float, believed: Array, kind: str) -> Acquisition:
@@ -69,6 +71,8 @@ def hypervolume_gain(
     With the open region tiled by boxes [l, u] and independent objectives, it is exactly
     sum over boxes of prod over objectives of (EI(u) - EI(l)).
     """
+    from tuner.samplers.botorch.boxes import open_boxes
+
     low, high = open_boxes(front, reference)
     volume = (high - np.maximum(low, 2 * front.min(axis=0) - reference)).prod(axis=1)
     largest = np.argsort(-volume, kind="stable")[:_MAX_BOXES]
@@ -87,11 +91,12 @@ def hypervolume_gain(
     return score
 
 
-def distance_from(pending: Array, radius: float) -> Acquisition:
-    """A steep penalty within `radius` of any pending point, so that a batch spreads out."""
+def distance_from(pending: Array) -> Acquisition:
+    """A steep penalty near any pending point, so that a batch spreads out."""
 
     def score(points: Array) -> Array:
-        return np.asarray(-1e12 * np.maximum(1 - cdist(points, pending).min(axis=1) / radius, 0))
+        nearest = cdist(points, pending).min(axis=1, initial=np.inf)
+        return np.asarray(-1e12 * np.maximum(1 - nearest / _APART, 0))
 
     return score
 

@@ -25,6 +25,7 @@ class Features:
         usual: (d,) the codes of the defaults.
         ranges: The indices of the ranges that vary, which are also the first columns.
         choices: The indices of the choices that vary.
+        low, span: The least value and the extent of each column but those of the source.
     """
 
     def __init__(self, space: Space) -> None:
@@ -42,6 +43,9 @@ class Features:
         widths = [1] * len(self.ranges) + [table.shape[1] for _, table in self._tables] + [2]
         self.group = np.repeat(np.arange(len(widths)), widths)
         self.groups = len(widths)
+        columns = [np.full((2, len(self.ranges)), [[-0.5], [0.5]]), *(t for _, t in self._tables)]
+        self.low = np.concatenate([table.min(axis=0) for table in columns])
+        self.span = np.concatenate([np.ptp(table, axis=0) for table in columns])
 
     def __call__(self, codes: Array) -> Array:
         points = np.zeros((len(codes), len(self.group)))
@@ -53,6 +57,10 @@ class Features:
             points[:, start : start + table.shape[1]] = table[filled[:, index].astype(int)]
             start += table.shape[1]
         return points
+
+    def in_unit_cube(self, points: Array) -> Array:
+        """Points without their source, and with each column scaled to [0, 1]."""
+        return np.asarray((points[:, : len(self.low)] - self.low) / self.span)
 
 
 features_of = lru_cache(maxsize=4)(Features)

@@ -24,7 +24,7 @@ JITTER = 1e-11
 """The least noise, as a share of the prior variance, that keeps a Cholesky factor sound."""
 ABSENT = -30.0
 """The logarithm of a share that the kernel does not have."""
-_MAIN_RATE = 1.4
+MAIN_RATE = 1.4
 
 
 class Hyperparameters(NamedTuple):
@@ -37,9 +37,7 @@ class Hyperparameters(NamedTuple):
     noise: float
     log_offset: float
     lengthscales: Array  # (D,)
-    input_warps: (
-        Array  # (ranges,) the log of how much shorter the lengthscale is at the top of each
-    )
+    input_warps: Array  # (ranges,) the log of how much shorter each lengthscale is at the top
 
     @staticmethod
     def of(vector: Array, features: Features) -> Hyperparameters:
@@ -53,12 +51,12 @@ class Hyperparameters(NamedTuple):
     def scaled(self, points: Array) -> Array:
         """(m, D) points, moved so that the distance between two is r."""
         moved, count = points.copy(), len(self.input_warps)
-        moved[:, :count] = np.expm1(self._rates * points[:, :count]) / self._rates
+        moved[:, :count] = np.expm1(self.rates * points[:, :count]) / self.rates
         return np.asarray(moved * (np.sqrt(5) / self.lengthscales))
 
     def by_input_warps(self, points: Array) -> Array:
         """(m, ranges) the derivative of each range's `scaled` column by its skew."""
-        rates, count = self._rates, len(self.input_warps)
+        rates, count = self.rates, len(self.input_warps)
         power = rates * points[:, :count]
         slope = (power * np.exp(power) - np.expm1(power)) / rates**2
         return np.asarray(slope * (np.sqrt(5) / self.lengthscales[:count]))
@@ -84,20 +82,19 @@ class Hyperparameters(NamedTuple):
         """(n, ranges) each point's row of that term, summed with (ranges, n, n) weights that
         include exp(-u), and differentiated by the point."""
         pull = np.einsum("jmn,jmn->mj", self._apart(scaled, scaled), weight)
-        return np.asarray(pull * (-_MAIN_RATE * self.main / len(self.input_warps)))
+        return np.asarray(pull * (-MAIN_RATE * self.main / len(self.input_warps)))
 
     def _apart(self, left: Array, right: Array) -> Array:
         """(ranges, m, n) u, with its sign."""
         first, second = (
-            _MAIN_RATE * part.T[: len(self.input_warps)].copy() for part in (left, right)
+            MAIN_RATE * part.T[: len(self.input_warps)].copy() for part in (left, right)
         )
         return np.asarray(first[:, :, None] - second[:, None])
 
     @property
-    def _rates(self) -> Array:
-        return np.where(
-            abs(self.input_warps) < 1e-6, 1e-6, self.input_warps
-        )  # b(x) = expm1(c x) / c
+    def rates(self) -> Array:
+        """(ranges,) c in the input warp b(x) = expm1(c x) / c, kept away from zero."""
+        return np.where(abs(self.input_warps) < 1e-6, 1e-6, self.input_warps)
 
 
 def trend_basis(points: Array, features: Features) -> Array:

@@ -18,9 +18,6 @@ from tuner.samplers.gp.schedule import TrustRegion
 from tuner.space import Space
 from tuner.space.parameters import Array
 
-_APART = 0.03
-"""How far from pending trials a new one stays, in units of a whole range."""
-
 
 class Models:
     """A model of each objective and of each limited metric.
@@ -83,7 +80,7 @@ class Models:
         if len(failed):
             terms.append(chance_of_success(features, self.fits, observed, self.incumbents))
         if len(pending):
-            terms.append(acquisition.distance_from(pending, _APART))
+            terms.append(acquisition.distance_from(pending))
         if observed.feasible.any():  # Until then, the only gain is to keep the limits.
             others = np.vstack([pending[~hopeful], failed])
             terms.append(self._gain(kind, step, pending[hopeful], others, rng))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -117,18 +116,6 @@ def log_ei(mean: Array, sd: Array, best: Array | float) -> Array:
     factor = np.where(size < 1e4, exact, 1 / np.maximum(size, 1) ** 2)
     tail = np.log(factor) - size**2 / 2 - np.log(2 * np.pi) / 2
     return np.asarray(np.log(gain + np.exp(tail), out=tail, where=gain > 0) + np.log(sd))
-
-
-def open_boxes(front: Array, reference: Array) -> tuple[Array, Array]:
-    """The (b, k) lower and upper corners of boxes that tile what a front of losses leaves open."""
-    with warnings.catch_warnings(action="ignore"):  # BoTorch uses torch.jit, which is deprecated.
-        import torch
-        from botorch.utils.multi_objective.box_decompositions import FastNondominatedPartitioning
-
-    with torch.device("cpu"):
-        gains, floor = torch.from_numpy(-front), torch.from_numpy(-reference)
-        low, high = FastNondominatedPartitioning(floor, gains).get_hypercell_bounds()
-    return -high.numpy(), -low.numpy()
 
 
 _pools = cache(ThreadpoolController)

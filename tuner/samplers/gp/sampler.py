@@ -8,7 +8,7 @@ from importlib import import_module
 import numpy as np
 
 from tuner.errors import InputError
-from tuner.samplers.base import Sampler
+from tuner.samplers.base import SequentialSampler
 from tuner.samplers.draws import Tried, generator
 from tuner.samplers.goal import Goal
 from tuner.samplers.gp.design import (
@@ -31,7 +31,7 @@ _NEGLIGIBLE = 1e-4
 """The gain that is not worth a trial, as a share of how far the best is below the first trials."""
 
 
-class GPSampler(Sampler):
+class GPSampler(SequentialSampler):
     """Models the loss with a Gaussian process, and tries the setting worth most under it.
 
     Args:
@@ -49,27 +49,6 @@ class GPSampler(Sampler):
 
     def prepare(self) -> None:
         import_module("tuner.samplers.gp.decisions")
-
-    def suggest(
-        self,
-        space: Space,
-        goal: Goal,
-        trials: Sequence[Trial],
-        count: int,
-        seed: int,
-        prior: Sequence[Trial] = (),
-    ) -> list[Proposal]:
-        # One at a time, each pending for the next, so a batch equals as many single asks.
-        known, proposals = list(trials), []
-        share = known[-1].share if known else 1.0
-        for _ in range(count):
-            proposal = self._next(TrialTable(space, known), goal, seed, prior)
-            if proposal is None:
-                break
-            proposals.append(proposal)
-            params, origin, carry = proposal
-            known.append(Trial(len(known), params, origin=origin, carry=carry, share=share))
-        return proposals
 
     def converged(self, space: Space, goal: Goal, trials: Sequence[Trial]) -> bool:
         """True once the latest trials gained next to nothing, and the model expects no more."""
@@ -90,7 +69,7 @@ class GPSampler(Sampler):
 
         return expects_nothing(space, observed, trials, noisy, 2 * negligible)
 
-    def _next(
+    def propose(
         self, table: TrialTable, goal: Goal, seed: int, prior: Sequence[Trial]
     ) -> Proposal | None:
         if proposal := opening(table, goal, prior, seed):

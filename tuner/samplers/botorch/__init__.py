@@ -1,0 +1,1 @@
+"""All that calls BoTorch or GPyTorch. Only `sampler` can be imported without loading them."""
