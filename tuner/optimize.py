@@ -12,7 +12,7 @@ from tuner.execution.code_hash import code_of
 from tuner.execution.options import Options, check_objective
 from tuner.execution.proposals import Looks
 from tuner.samplers import Goal, Sampler
-from tuner.space import as_space
+from tuner.space import Constraints, as_space
 from tuner.storage.header import About
 from tuner.storage.identity import Edited
 from tuner.study import Study
@@ -25,6 +25,7 @@ def minimize(
     space: Any,
     trials: int | None = None,
     *,
+    constraints: Constraints = None,
     name: str | None = None,
     store: str | os.PathLike[str] | None = ".",
     seed: int = 0,
@@ -68,6 +69,7 @@ def maximize(
     space: Any,
     trials: int | None = None,
     *,
+    constraints: Constraints = None,
     name: str | None = None,
     store: str | os.PathLike[str] | None = ".",
     seed: int = 0,
@@ -100,7 +102,7 @@ def _search(direction: str, objective: Any, space: Any, about: About | None, **g
     running = {field.name: given.pop(field.name) for field in fields(Options)}
     # Refused here, a slip leaves no empty study behind.
     check_objective(objective)
-    space = as_space(space)
+    space = as_space(space, given.pop("constraints"))
     Options(**running).check(objective, space, Goal(direction, given["objectives"]))
     about = about or About()
     about = replace(about, code=about.code or code_of(objective))

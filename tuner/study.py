@@ -25,7 +25,8 @@ from tuner.mirror.process import Mirroring, mirror_is_on
 from tuner.notes import counted, say
 from tuner.results import Results
 from tuner.samplers import Goal, Proposal, Sampler, make_sampler
-from tuner.space import Space, as_space
+from tuner.space import Constraints, Space, as_space
+from tuner.space.labels import label
 from tuner.storage import conclusion, folders
 from tuner.storage.header import About, new_header, renewed
 from tuner.storage.identity import Edited, find_or_create, unedited
@@ -46,6 +47,8 @@ class Study(Results):
 
     Args:
         space: A dict of `Real`, `Int` and `Choice` parameters, or a hyperopt space.
+        constraints: What every setting must keep: conditions such as "a + b <= 1", or functions
+            from the parameters to True or False.
         name: With a name, the same study again resumes. Without one it is always new.
         store: The folder for `mlflow.db` and `mlruns/`. None keeps everything in memory.
         direction, objectives, limits, noisy: What is sought; see `Goal`.
@@ -61,6 +64,7 @@ class Study(Results):
         self,
         space: Any,
         *,
+        constraints: Constraints = None,
         name: str | None = None,
         store: str | os.PathLike[str] | None = ".",
         seed: int = 0,
@@ -75,7 +79,7 @@ class Study(Results):
         mirror: bool = True,
         about: About | None = None,
     ) -> None:
-        self.space = as_space(space)
+        self.space = as_space(space, constraints)
         self.goal = Goal(direction, objectives, limits, noisy)
         self.sampler = make_sampler(sampler)
         self.seed = check_whole("seed", seed, 0, MAX_SEED)
@@ -90,8 +94,9 @@ class Study(Results):
         self._curves: dict[int, LearningCurve] = {}
         self._loans: dict[int, ExitStack] = {}
         sources = warm.sources(warm_start)
+        rules = [_describe(constraint.given) for constraint in self.space.constraints]
         header = new_header(
-            name, self.space, self.goal, self.sampler, self.seed, sources, about or About()
+            name, self.space, rules, self.goal, self.sampler, self.seed, sources, about or About()
         )
         for note in self.space.notes:
             say(note)
@@ -150,7 +155,7 @@ class Study(Results):
     def add(self, params: Mapping[str, Any], value: Any, origin: str = "added") -> Trial:
         """Record a result that was obtained elsewhere."""
         return self._coordinator.add(
-            self.space.check(params), self._coordinator.reader.read(value), origin
+            self.space.check_feasible(params), self._coordinator.reader.read(value), origin
         )
 
     @suggesting_keywords
@@ -324,10 +329,17 @@ class Study(Results):
         self._loans.pop(number, ExitStack()).close()
 
 
+def _describe(constraint: Any) -> str:
+    """A constraint as text that changes whenever it does."""
+    if isinstance(constraint, str):
+        return constraint
+    return f"{label(constraint)} ({code_of(constraint)})"
+
+
 def _starting(space: Space, starts: Iterable[Mapping[str, Any]]) -> list[Proposal]:
     queue = [Proposal(defaults, "default")] if (defaults := space.defaults()) else []
     for start in starts:
         if not isinstance(start, Mapping):
             raise InputError(f"starts holds {start!r}. Give a list of dicts of parameters.")
-        queue.append(Proposal(space.check({**start, **space.complete(start)}), "start"))
+        queue.append(Proposal(space.check_feasible({**start, **space.complete(start)}), "start"))
     return queue

@@ -1,5 +1,6 @@
 """From one study file to a study for each contender at each point of the sweep."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self, cast
 
@@ -7,6 +8,7 @@ from tuner.compare.sweep import MAX_STUDIES, Point, Sweep, point_text
 from tuner.errors import InputError
 from tuner.loading import load
 from tuner.oco.task import OcoTask
+from tuner.space.constraints import Constraint
 from tuner.storage.header import MAX_NAME_LENGTH
 from tuner.studyfile.document import StudyFile
 
@@ -22,6 +24,7 @@ class Contenders:
         by: The table whose kinds are compared.
         keys: For each kind, the keys that it takes.
         seeds: How many times each is tuned.
+        constraints: The file's. A kind keeps those that name no key of other kinds alone.
     """
 
     file: StudyFile
@@ -29,6 +32,7 @@ class Contenders:
     by: str
     keys: dict[str, set[str]]
     seeds: int
+    constraints: Sequence[Constraint]
 
     @classmethod
     def read(cls, file: StudyFile, by: str | None, seeds: int | None) -> Self:
@@ -53,7 +57,7 @@ class Contenders:
         part = next(part for part in whole.family.components if part.section == by)
         keys = {kind: {"kind", *part.values({part.name("kind"): kind})[1]} for kind in part.classes}
         _check_size(file, sweep.size * len(keys))
-        contenders = cls(file, sweep, by, keys, seeds)
+        contenders = cls(file, sweep, by, keys, seeds, whole.constrained(whole.space).constraints)
         # Each is loaded again when its turn comes, so that only one holds its data at a time.
         for point in sweep.points:
             for kind in keys:
@@ -65,7 +69,9 @@ class Contenders:
         file = self.file.with_values({**point, "sweep": None})
         table = {key: value for key, value in file.table(self.by).items() if key in self.keys[kind]}
         changes = {self.by: {**table, "kind": kind}, "name": self.study_name(kind, point)}
-        return _load(file.with_values(changes), point)
+        others = {f"{self.by}.{k}" for keys in self.keys.values() for k in keys - self.keys[kind]}
+        kept = [one.given for one in self.constraints if others.isdisjoint(one.names)]
+        return _load(file.with_values({**changes, "constraints": kept or None}), point)
 
     def searches(self, kind: str, point: Point) -> dict[int, str]:
         """Name a contender's study at each search seed. The first has the contender's own name."""

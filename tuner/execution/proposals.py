@@ -59,7 +59,9 @@ class ProposalQueue:
             batch += self.sampler.suggest(
                 self.space, self.goal, before, size - len(batch), self.seed, self.prior
             )
-        return batch[number - begin :][:count]
+        # A user's own sampler need not know of the constraints.
+        wanted = batch[number - begin :][:count]
+        return [Proposal(self.space.nearest_feasible(p), how, carry) for p, how, carry in wanted]
 
     def _queued(self, trials: Sequence[Trial], looks: int) -> list[Proposal]:
         """The starting settings and the best look, that no trial from number `looks` on has had."""

@@ -112,7 +112,7 @@ def _importances(models: Models) -> dict[str, float]:
     mixed = np.where(
         np.eye(width + 1, width, dtype=bool)[:, None], second, first
     )  # Last: no change.
-    points = models.features(space.draw(mixed.reshape(-1, width)))
+    points = models.features(space.unconstrained.draw(mixed.reshape(-1, width)))
     means = outcome.mean(points).reshape(width + 1, draws)
     changes = ((means[:-1] - means[-1]) ** 2).mean(axis=1)
     effects = {

@@ -56,5 +56,6 @@ def probe(space: Space, incumbents: Iterable[Trial], jump: float) -> Proposal | 
             code = parameter.encode(value)
             if 0.001 < code < 0.999 and all(float(f"{x:.8g}") != x for x in (value, code)):
                 twin = {**trial.params, name: parameter.decode(code + _NUDGE)}
-                return Proposal(twin, PROBE, {"twin": trial.value, "jump": jump})
+                if not space.broken_by(twin):
+                    return Proposal(twin, PROBE, {"twin": trial.value, "jump": jump})
     return None

@@ -48,7 +48,7 @@ class TPESampler(Sampler):
         tried, proposals = Tried(TrialTable(space, trials)), []
         for number in range(len(trials), len(trials) + count):
             rng = generator(seed, number)
-            ideas = islice(_ideas(space, observed, rng), _RETRIES)
+            ideas = map(space.nearest_feasible, islice(_ideas(space, observed, rng), _RETRIES))
             params = next(ideas) if goal.noisy else tried.fresh(ideas, rng)
             if params is None:
                 break

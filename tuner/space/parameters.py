@@ -49,6 +49,11 @@ class Parameter(ABC):
     def decode(self, code: float) -> Any:
         """The value of a code, as a plain Python object."""
 
+    def decode_all(self, codes: Array) -> np.ndarray:
+        """The (m,) values of (m,) codes. Real values may differ from `decode`'s by rounding."""
+        distinct, places = np.unique(codes, return_inverse=True)
+        return np.fromiter(map(self.decode, distinct.tolist()), object, len(distinct))[places]
+
     @abstractmethod
     def snap(self, positions: Array) -> Array:
         """The codes of the values that lie at positions in [0, 1]."""
@@ -135,6 +140,11 @@ class Real(Range):
         scaled = self._scale(low) * (1 - code) + self._scale(high) * code
         value = math.exp(min(scaled, math.log(high))) if self.log else 2 * scaled
         return min(max(float(value), low), high)
+
+    def decode_all(self, codes: Array) -> np.ndarray:
+        scaled = self._scale(self.low) * (1 - codes) + self._scale(self.high) * codes
+        inside = (np.exp(scaled) if self.log else 2 * scaled).clip(self.low, self.high)
+        return np.where(codes <= 0, self.low, np.where(codes >= 1, self.high, inside))
 
     def snap(self, positions: Array) -> Array:
         return positions if self.size is None else np.full_like(positions, 0.5)

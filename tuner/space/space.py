@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -16,6 +16,7 @@ from tuner.errors import InputError, nearest
 from tuner.redaction import secrets_in
 from tuner.space.choice import Choice, option_key
 from tuner.space.conditions import Clause, resolve
+from tuner.space.constraints import Constraint
 from tuner.space.distributions import rebuild
 from tuner.space.foreign import is_foreign, translate
 from tuner.space.labels import holds, label
@@ -38,7 +39,10 @@ class Space:
         names: The order of the codes, in which parents come before their dependants.
         conditions: For each name, the clauses of which any one makes it active.
         notes: What the user should hear before the first trial.
+        constraints: What every setting must keep. Only a `ConstrainedSpace` has any.
     """
+
+    constraints: Sequence[Constraint] = ()
 
     def __init__(self, declared: Mapping[str, Any]) -> None:
         if len(declared) > MAX_PARAMETERS:
@@ -102,6 +106,36 @@ class Space:
             return parameter.usual()
 
         return self.walk(given)
+
+    def broken_by(self, params: Params) -> Constraint | None:
+        """The first constraint that a setting breaks, if any."""
+        if not self.constraints:
+            return None
+        values = {name: np.fromiter([params.get(name)], object) for name in self.names}
+        active = {name: np.array([name in params]) for name in self.names}
+        return next((one for one in self.constraints if one.violation(values, active)[0]), None)
+
+    def check_feasible(self, params: Mapping[str, Any]) -> Params:
+        """As `check`, and refuse a setting that breaks a constraint."""
+        if broken := self.broken_by(setting := self.check(params)):
+            raise InputError(
+                f"The setting {self.to_json(setting)} breaks the constraint {broken}. "
+                "Give values that keep it."
+            )
+        return setting
+
+    def nearest_feasible(self, params: Params) -> Params:
+        """The setting itself if it keeps the constraints, and else one near it that does."""
+        return params
+
+    def confine(self, positions: Array) -> Array:
+        """(m, d) positions in [0, 1], moved where need be so that they keep the constraints."""
+        return positions
+
+    @property
+    def unconstrained(self) -> Space:
+        """The same parameters with no constraints."""
+        return self
 
     def to_json(self, params: Mapping[str, Any]) -> Params:
         """The setting with each option as its label, for journals and MLflow."""
@@ -189,7 +223,7 @@ class Space:
         }
 
     def draw(self, uniform: Array) -> Array:
-        """The (m, d) codes of random settings, from (m, d) uniform draws in [0, 1]."""
+        """The (m, d) codes of random feasible settings, from (m, d) uniform draws in [0, 1]."""
         return self._masked([self.parameters[name].draw for name in self.names], uniform)
 
     def snap(self, positions: Array) -> Array:

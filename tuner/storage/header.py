@@ -45,6 +45,7 @@ class About:
 def new_header(
     name: str | None,
     space: Space,
+    constraints: list[str],
     goal: Goal,
     sampler: Sampler,
     seed: int,
@@ -64,6 +65,8 @@ def new_header(
         "data": described["data"].get("hash"),
         "warm_start": [getattr(source, "name", source) for source in warm_start],
     }
+    if constraints:
+        identity["constraints"] = constraints
     identity = json.loads(encode(identity))
     # The order of objectives matters, and a digest ignores the order of keys.
     fingerprint = folders.digest([identity, list(goal.objectives)])

@@ -25,7 +25,8 @@ def differs_in_space_alone(old: Record, new: Record) -> bool:
         # Options that read alike, such as lambdas, are numbered, and cannot be followed.
         if options[0] != options[1] and re.search(r" #\d+\b", str(options)):
             return False
-    return before != after and _question(old) == _question(new)
+    changed = before != after or old.get("constraints") != new.get("constraints")
+    return changed and _question(old) == _question(new)
 
 
 def inherited(versions: Sequence[tuple[Path, StudyState]], space: Space) -> list[Record]:
@@ -50,7 +51,7 @@ def with_defaults(params: Params, space: Space) -> Params:
     A parameter that it lacks is taken to have been at its default, if it was given one.
     """
     added = {n: p.default for n, p in space.parameters.items() if p.default is not None}
-    return space.check(added | params)
+    return space.check_feasible(added | params)
 
 
 def _in_space(params: Params, space: Space) -> Params | None:
@@ -81,4 +82,4 @@ def _record(trial: Trial, number: int, params: Params, folder: Path) -> Record:
 def _question(identity: Record) -> dict[str, Any]:
     """All that decides what a setting scores, but for the objective, which its code hash covers."""
     problem = {key: value for key, value in identity["problem"].items() if key != "objective"}
-    return {**identity, "problem": problem, "space": None, "warm_start": None}
+    return {**identity, "problem": problem, "space": None, "constraints": [], "warm_start": None}

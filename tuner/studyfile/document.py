@@ -19,7 +19,14 @@ DEFAULT_TRIALS = 60
 MAX_BYTES = 16 << 20
 SECTIONS = ("problem", "algorithm", "predictor", "noise", "forecast", "objective", "space", "sweep")
 # A line added at the end of a file falls into [space]. Keys such as `seed` may belong there.
-_NOT_PARAMETERS = ("direction", "trials", "objectives", "trial_timeout", "stop_early")
+_NOT_PARAMETERS = (
+    "direction",
+    "trials",
+    "objectives",
+    "trial_timeout",
+    "stop_early",
+    "constraints",
+)
 
 
 class LooksKeys(Table):
@@ -48,6 +55,9 @@ class Head(Table):
     )
     limits: dict[str, Any] | None = Field(
         None, description="the most that other metrics may be, as in { violation = 5 }"
+    )
+    constraints: list[str] | str | None = Field(
+        None, description='conditions that every setting must keep, as in ["a + b <= 1"]'
     )
     noisy: bool | None = Field(
         None, description="whether one setting can score differently twice (default: noticed)"

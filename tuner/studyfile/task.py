@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from tuner import hooks
-from tuner.errors import suggesting_keywords
+from tuner.errors import InputError, suggesting_keywords
 from tuner.execution.proposals import Looks
 from tuner.findings import Findings
 from tuner.notes import say
+from tuner.space import Space, as_space
 from tuner.storage.header import About
 from tuner.storage.identity import Edited
 from tuner.study import Study
@@ -69,6 +70,13 @@ class Task(ABC):
         """The metrics to trade, if several. The winner is the trial that is best on the first."""
         return self.file.head.objectives
 
+    def constrained(self, parameters: Mapping[str, Any]) -> Space:
+        """The space of these parameters, under the file's constraints."""
+        try:
+            return as_space(parameters, self.file.head.constraints)
+        except InputError as error:
+            raise InputError(f"{self.file.place}: {error}") from None
+
     def check_tunable(self) -> None:  # noqa: B027 (most tasks have nothing to check)
         """Refuse data that can be simulated, but is too short to tune on and judge."""
 
@@ -106,7 +114,8 @@ class Task(ABC):
         """
         head, name = self.file.head, name or self.file.name
         self.check_tunable()
-        space, starts = as_stored(self.space, self.starts, name, store)
+        declared, starts = as_stored(self.space, self.starts, name, store)
+        space = self.constrained(declared)
         with Study(
             space,
             name=name,
@@ -118,7 +127,7 @@ class Task(ABC):
             limits=head.limits,
             noisy=_either(head.noisy, self.noisy),
             warm_start=head.warm_start,
-            starts=starts,
+            starts=[start for start in starts if not space.broken_by(space.complete(start))],
             edited=edited,
             mirror=mirror,
             about=replace(self.about, experiment=experiment),

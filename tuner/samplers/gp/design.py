@@ -30,9 +30,12 @@ def opening(table: TrialTable, goal: Goal, prior: Sequence[Trial], seed: int) ->
     """The next trial of the opening, or None once it is over."""
     if any(trial.origin in (GLOBAL, LOCAL) for trial in reversed(table.trials)):
         return None
-    tried, proposals = Tried(table), _in_order(table.space, goal, table.trials, prior, seed)
-    new = (p for p in proposals if tried.distances(table.space.encode(p.params)[None])[0] > SAME)
-    return next(new, None)
+    space, tried = table.space, Tried(table)
+    for proposal in _in_order(space, goal, table.trials, prior, seed):
+        params = space.nearest_feasible(proposal.params)
+        if tried.distances(space.encode(params)[None])[0] > SAME:
+            return proposal._replace(params=params)
+    return None
 
 
 def _in_order(

@@ -31,4 +31,4 @@ def far_along_one_range(space: Space, observed: Observations) -> Params | None:
         if nearest.max() > farthest and not np.isnan(best[index]):
             farthest, found = nearest.max(), best.copy()
             found[index] = _STOPS[nearest.argmax()]
-    return None if found is None else space.decode(found)
+    return None if found is None else space.nearest_feasible(space.decode(found))

@@ -1,7 +1,8 @@
 """Maximises an acquisition function over a space, in a few batched calls.
 
 The search moves in the unit cube, which `Space.snap` turns into settings, so every
-point scored has whole integers, real options and the right parameters active.
+point scored has whole integers, real options and the right parameters active. A point that
+breaks a constraint is first moved onto the boundary of the feasible region.
 """
 
 from __future__ import annotations
@@ -60,7 +61,8 @@ class Optimiser:
 
     def _try(self, points: Array) -> tuple[Array, Array]:
         points = np.minimum(np.maximum(points, self._low), self._high)
-        codes = self._space.snap(points.reshape(-1, len(self._cell)))
+        flat = self._space.confine(points.reshape(-1, len(self._cell)))
+        points, codes = flat.reshape(points.shape), self._space.snap(flat)
         scores = self._score(self._features(codes))
         scores = np.where(scores > -1e300, scores, -1e300)
         self._seen.append((codes, scores))
