@@ -160,3 +160,11 @@ def test_a_prometheus_export_gives_what_its_table_gives(tmp_path):
     problem = {"trace": tmp_path / "load.json", **COSTS, **GOALS["priced"]}
     exported = tuner.load({"name": "servers", "problem": problem})
     assert exported.evaluate({}) == task(**GOALS["priced"]).evaluate({})
+
+
+def test_ordering_next_to_nothing_does_not_win_under_a_service_level():
+    rng = np.random.default_rng(0)
+    bursts = np.where(rng.random(ROUNDS) < 0.06, rng.uniform(100, 500, ROUNDS), 0.0)
+    study = task(frame(bursts), max_shortfall_rate=0.01).run(None, trials=10, progress=False)
+    for key in ("tuned", "quantile", "reactive", study.findings["recommended"]):
+        assert rows(study)[key]["loss"] > 20

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -31,7 +32,11 @@ _DAY, _HOUR = 86_400, 3_600
 
 
 class CapacityFamily(Family):
-    """A trial's value is its cost, raised in proportion to any excess over the service level."""
+    """A trial's value is its cost, plus a penalty for any excess over the service level.
+
+    Being short twice as often as is allowed adds at least the cost of a constant that keeps the
+    level, so that ordering next to nothing cannot win.
+    """
 
     problem: Capacity
     keys: CapacityKeys
@@ -100,7 +105,16 @@ class CapacityFamily(Family):
 
     def value(self, score: Score) -> float:
         limit, rate = self.problem.max_shortfall_rate, score.metrics["shortfall_rate"]
-        return super().value(score) * (max(rate / limit, 1.0) if limit else 1.0)
+        cost = super().value(score)
+        if limit is None or rate <= limit:
+            return cost
+        return cost + max(cost, self._safe_cost) * (rate / limit - 1)
+
+    @cached_property
+    def _safe_cost(self) -> float:
+        """What a round costs with the constant that keeps the service level on the tuning data."""
+        units = capacity.best_constant(self.problem, self.split.tuning.scored)
+        return self.problem.unit_cost * units
 
     @property
     def served(self) -> Episode:
