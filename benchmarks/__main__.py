@@ -1,17 +1,15 @@
-"""Run the suites on one thread: `python -m benchmarks [SUITE ...] [--record]`."""
+"""Run the suites on one thread: `python -m benchmarks [SUITE ...]`."""
 
 import argparse
 import importlib
 import inspect
 import os
 import pkgutil
-import re
 from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.harness import Figure, rounded
 
-PAGE = Path(__file__).parents[1] / "docs" / "figures.md"
 LONG = ("bridges", "endurance", "trials")
 """These take long, and run only when named."""
 
@@ -38,19 +36,10 @@ def markdown(figures: list[Figure]) -> str:
     return "\n".join(lines)
 
 
-def record(suite: str, section: str) -> None:
-    """Put `section` in place of the suite's own in the page of figures."""
-    page = PAGE.read_text(encoding="utf-8")
-    own = re.search(rf"^## {suite}\n.*?(?=^## |\Z)", page, re.DOTALL | re.MULTILINE)
-    before, after = (page[: own.start()], page[own.end() :]) if own else (page + "\n", "")
-    PAGE.write_text(f"{before}{section}\n\n{after}".rstrip() + "\n", encoding="utf-8")
-
-
 def main() -> None:
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suite", nargs="*", help=f"default: all but {LONG}")
-    parser.add_argument("--record", action="store_true", help="rewrite docs/figures.md")
     args = parser.parse_args()
     everything: list[Figure] = []
     for suite in args.suite or suites():
@@ -62,8 +51,6 @@ def main() -> None:
             f"{inspect.getdoc(module)}\n\n{markdown(figures)}"
         )
         print(section, end="\n\n", flush=True)
-        if args.record:
-            record(suite, section)
     if len(args.suite) != 1:
         targets = [figure for figure in everything if figure.margin is not None]
         print("## Targets, worst first\n")
