@@ -59,6 +59,7 @@ FORMS = {
     "Absolute, coupled K": (Tracking(2.0, COUPLED, hitting="absolute"), 100),
     "Euclidean, coupled K": (Tracking(2.0, COUPLED, switching="euclidean"), None),
     "Own, quadratic": (Tracking(2.0, hitting=Exponential(), **QUADRATIC), 20),
+    "Own with kinks, quadratic": (Tracking(2.0, hitting=DeadBand(), **QUADRATIC), 20),
     "Own, two coordinates": (Tracking(2.0, COUPLED[:3, :2], hitting=Exponential()), None),
 }
 

@@ -95,7 +95,7 @@ def coupled_scenarios() -> Iterable[Figure]:
         rollout = partial(simulate, problem, algorithm, PERFECT, signals, signals.new_zeros(4))
         name = f"Coupled K (8 × 4), 64 scenarios, a window of `{algorithm.kind}` at lookahead 12"
         yield Figure.speed_up(name, best_time(rollout, 3) / (64 * 96), "CVXPY", theirs, 30)
-    for rounds in (600, 20_000):
+    for rounds in (600, 5_000, 20_000):
         trace = demand(rounds, 8)
         rollout = partial(simulate, problem, MPC(lookahead=12), PERFECT, trace, trace.new_zeros(4))
         name = f"The same K, one trace of {rounds:,} rounds, a window of `mpc`"

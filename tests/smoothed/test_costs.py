@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+import scipy.optimize
 import torch
 
 from oco_core.errors import SettingError, SolverError
@@ -80,6 +81,36 @@ def test_the_methods_for_short_and_for_long_windows_agree(name, monkeypatch):
         monkeypatch.setattr(windows, "MAX_CONIC_VALUES", conic)
         costs.append(problem.cost(plan_window(problem, signals, starts, 12), signals, starts))
     np.testing.assert_allclose(costs[1:], [costs[0]] * 2, rtol=1e-6)
+
+
+@dataclass(frozen=True)
+class Exponential(HittingCost):
+    def cost(self, supply, signal):
+        return ((signal - supply).expm1() - (signal - supply)).sum()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"lower": -0.5, "upper": 1.0, "switching_cost_down": 0.1}, {"K": [[-2.0]]}]
+)
+def test_a_smooth_cost_under_quadratic_switching_needs_no_descent(options, monkeypatch):
+    problem = Tracking(1.3, hitting=Exponential(), switching="quadratic", **options)
+    signals, starts = wander(8, 200, 12, 1, gaps=0.1), origin(problem, 200)
+    with monkeypatch.context() as patch:
+        patch.delattr(windows, "optimal_plans")
+        plans = plan_window(problem, signals, starts, 12)
+
+    def cost(plan, signal):
+        misses = (signal - plan * options.get("K", [[1]])[0][0])[~np.isnan(signal)]
+        moves = np.diff(plan, prepend=starts[0].item())
+        prices = np.where(moves > 0, problem.up, problem.down)
+        return (np.expm1(misses) - misses).sum() + prices @ moves**2 / 2
+
+    bounds = [(problem.lower, problem.upper)] * 12
+    for plan, signal in zip(plans[:5, :, 0], signals[:5, :, 0].numpy(), strict=True):
+        best = scipy.optimize.minimize(cost, np.zeros(12), (signal,), bounds=bounds, tol=1e-14)
+        np.testing.assert_allclose(plan, best.x, rtol=0, atol=1e-5)
+    monkeypatch.setattr(windows, "SHORT", 0)
+    np.testing.assert_allclose(plans, plan_window(problem, signals, starts, 12), rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["huber-absolute-scalar", "absolute-absolute-scalar"])

@@ -8,7 +8,8 @@ A separable problem is solved one coordinate at a time, by an exact method where
                 whole units, or the user's cost           convex/bands       w for each band
     quadratic   squared, equal costs, no limits or bounds exact/riccati      w
                 real and built in, but not as below       exact/polylines    w^2
-                whole units, or the user's cost           convex/descent     w
+                the user's cost, smooth, no step limits   iterative/secant   w
+                whole units, or else the user's cost      convex/descent     w
 
 The rest are certified, at w d^3 an iteration. `iterative` takes the quadratic programmes: squared
 hitting with a K that couples coordinates, or with quadratic switching and bounds or unequal costs.
@@ -39,6 +40,7 @@ from oco_core.smoothed.solvers.exact.polylines import polyline_bands, polyline_p
 from oco_core.smoothed.solvers.exact.riccati import riccati_plans, suits_riccati
 from oco_core.smoothed.solvers.iterative.long_windows import long_plans
 from oco_core.smoothed.solvers.iterative.plans import is_conic
+from oco_core.smoothed.solvers.iterative.secant import secant_plans
 from oco_core.smoothed.solvers.parallel_in_time import CALL_SIZE, run_in_parallel
 from oco_core.smoothed.solvers.scalar import TIE, ScalarCosts, coordinates, simplified
 from oco_core.smoothed.solvers.sensitivity import plan_changes
@@ -168,13 +170,24 @@ def _solve(problem: Tracking, keep: int, forecasts: Tensor, starts: Tensor) -> T
     if not chained and not problem.whole_units:
         return long_plans(problem, forecasts, starts)[:, :keep]
     chain = chain_of(problem, forecasts.transpose(0, 1).contiguous())
-    if chained:
+    if chained and _takes_secants(problem, forecasts.shape[1]):
+        guesses = problem.least_squares(forecasts)[..., 0]
+        found, left = secant_plans(chain, guesses, starts[:, 0], keep)
+        plans = found.T
+        if len(left):
+            plans[:, left] = optimal_plans(chain.select(left), starts[left, 0])
+    elif chained:
         plans = optimal_plans(chain, starts[:, 0])
     else:  # The rounded real plan is a step or two from the whole one.
         smooth = long_plans(replace(problem, whole_units=False), forecasts, starts)
         guess = problem.project(smooth + TIE)[..., 0].T
         plans = descend(chain, guess, starts[:, 0], torch.ones_like(starts[:, 0]))
     return plans.T[:, :keep, None]
+
+
+def _takes_secants(problem: Tracking, slots: int) -> bool:
+    free = not problem.whole_units and not problem.limited and min(problem.up, problem.down) > 0
+    return problem.switching == "quadratic" and free and slots <= SHORT
 
 
 def _with_gradient(

@@ -42,20 +42,22 @@ def active_set_plans(scalar: Tracking, forecasts: Tensor, starts: Tensor) -> tup
             )
         if not len(lanes) or step == STEPS:
             break
-        x = _newton_point(weights, targets, coupling, pinned, x).clamp_(lower, upper)
+        x = newton_point(weights, weights * targets, coupling, pinned, x).clamp_(lower, upper)
     return (plans + starts)[..., None], lanes
 
 
-def _newton_point(
-    weights: Tensor, targets: Tensor, coupling: Tensor, pinned: Tensor, x: Tensor
+def newton_point(
+    weights: Tensor, drives: Tensor, coupling: Tensor, pinned: Tensor, x: Tensor
 ) -> Tensor:
     """Minimise the quadratic by parallel cyclic reduction, with the `pinned` slots fixed at `x`.
+
+    A slot's own cost is weights x² / 2 - drives x, and the start is at zero.
 
     Each slot is a weighted mean of its neighbours and of constants. Substituting the neighbours'
     own means doubles its reach. No weight is a difference, so large switching costs lose no
     precision.
     """
-    shares = torch.stack([coupling, weights, weights * targets, coupling.roll(-1, 1)])
+    shares = torch.stack([coupling, weights, drives, coupling.roll(-1, 1)])
     shares[1, :, 0] += coupling[:, 0]  # The start is a constant, at zero.
     shares[0, :, 0] = shares[3, :, -1] = 0
     own = x.new_tensor([0, 1, 1, 0]).view(4, 1, 1)
