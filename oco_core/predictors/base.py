@@ -157,13 +157,16 @@ def smallest(value: float | Tensor) -> float:
     return float(value.min()) if isinstance(value, Tensor) else value
 
 
-# A live round is a few dozen tiny operations, so caching these constants is worthwhile.
+# A live round is a few dozen tiny operations, so caching these constants is worthwhile. One that
+# was made in inference mode could never be used in a gradient.
 @lru_cache(maxsize=64)
+@torch.inference_mode(False)
 def _steps(leads: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.arange(1, leads + 1, dtype=dtype, device=device).unsqueeze(-1)
 
 
 @lru_cache(maxsize=64)
+@torch.inference_mode(False)
 def _powers(share: float, leads: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return share ** _steps(leads, dtype, device)
 

@@ -210,6 +210,7 @@ class _Tables(NamedTuple):
 
 
 @lru_cache(maxsize=16)
+@torch.inference_mode(False)
 def _tables(offsets: tuple[int, ...], leads: int, device: torch.device) -> _Tables:
     lags, lead = torch.tensor(offsets, device=device), torch.arange(leads, device=device)
     slots = lags.new_full((offsets[-1] + leads + 1,), len(offsets))

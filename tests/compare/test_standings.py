@@ -3,9 +3,10 @@ import math
 import numpy as np
 import pytest
 
+from tuner.compare import Comparison
 from tuner.compare.growth import exponents, slope
 from tuner.compare.searches import widened
-from tuner.compare.standings import Board, Entry, Gap, Score, ranked
+from tuner.compare.standings import Board, Entry, Gap, Score, Search, ranked
 from tuner.intervals import mean_interval
 
 
@@ -44,6 +45,18 @@ def test_an_interval_covers_the_truth_whether_the_data_or_the_search_is_the_luck
     over_data, over_both = np.mean(covered, 0)
     assert 0.935 < over_both < 0.995  # The share has a standard error of 0.006.
     assert over_data < 0.93 or not luck
+
+
+@pytest.mark.parametrize(("other", "hinted"), [((1.5, 9.0), True), ((1.05, 9.0), False)])
+def test_a_tie_that_is_won_at_every_seed_suggests_more_seeds(other, hinted):
+    entries = [entry("a", 1.05), entry("b", 5.0)]
+    for each, losses in zip(entries, ((1.0, 1.1), other), strict=True):
+        common = {"study": "", "seed": 0, "trials": 1, "chosen": {}}
+        each.rank, each.searches = 1, [Search(tuned=Score(loss=x), **common) for x in losses]
+    labels = dict.fromkeys(("judged_on", "loss_label", "default_label"), "")
+    board = Board(point={}, entries=entries, **labels)
+    verdict = Comparison("", "algorithm", ["a", "b"], 1, {}, [board]).verdict
+    assert ("more seeds" in verdict[-1]) == hinted
 
 
 def test_two_horizons_give_a_slope_but_no_interval():

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 from oco_core.errors import SettingError, SolverError
 from oco_core.hyper import build, fill, hypers
-from oco_core.predictors import PREDICTORS, History, forecast_errors, future
+from oco_core.predictors import PREDICTORS, History, base, forecast_errors, future, lagged
 from oco_core.smoothed import (
     ALGORITHMS,
     MPC,
@@ -127,6 +127,10 @@ def test_every_predictor_is_right_or_refused(kind):
         return weighted(measure(predictor, signal, start, lambda *_: forecasts))
 
     points = signal, origin(problem) + 0.23, wander(4, 2, 40, 3, 1, gaps=0.1), *reals.values()
+    with torch.inference_mode():  # As a live controller would, this fills the caches first.
+        for cache in (base._steps, base._powers, lagged._tables):
+            cache.cache_clear()
+        errors(cls(**values), *points[:2], lambda *_: points[2])
     for measure in (control, errors):
         if getattr(cls, "differentiable", False):
             assert_right(partial(function, measure), *points)

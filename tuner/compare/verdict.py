@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tuner.compare.growth import GROWING
 from tuner.compare.standings import Board, Entry, Gap, Standings
 from tuner.compare.sweep import MAX_LISTED, joined, point_text, short_key, value_text, without
-from tuner.findings import number
+from tuner.findings import NEGLIGIBLE, number
 from tuner.report.tables import interval_text
 
 
@@ -33,6 +33,8 @@ def _winner(board: Board) -> Iterator[str]:
         yield f"No contender kept the limits. The lowest is {first.kind}, with {result}."
     elif len(leaders) > 1:
         yield f"{_leading([entry.kind for entry in leaders])}; the lowest has {result}."
+        if all(_always_ahead(first, other) for other in leaders[1:]):
+            yield f"{first.kind} was the lowest at every seed, so more seeds may break the tie."
     elif not others:
         yield f"Tuned, {first.kind} has {result}."
     else:
@@ -40,6 +42,12 @@ def _winner(board: Board) -> Iterator[str]:
         second = others[0]
         if second.tuned.behind and second.within_limits == first.within_limits:
             yield f"Next is {second.kind}, higher by {_amount(second.tuned.behind)}."
+
+
+def _always_ahead(first: Entry, other: Entry) -> bool:
+    """Whether each of several searches did better than every one of the other's, not negligibly."""
+    ours, theirs = ([s.tuned.loss or 0.0 for s in e.searches] for e in (first, other))
+    return len(ours + theirs) > 2 and min(theirs) - max(ours) > NEGLIGIBLE * abs(max(ours))
 
 
 def _tuning(board: Board) -> Iterator[str]:
