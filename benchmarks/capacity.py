@@ -60,7 +60,7 @@ def against_rules(table: pd.DataFrame) -> Iterator[Figure]:
 
 def rollout() -> Figure:
     problem = Capacity(1000.0, start_cost=1.0, shortfall_cost=0.05, delay=2, lower=1)
-    values, mpc = demand(10_000), ALGORITHMS["mpc"](lookahead=10)
+    values, mpc = demand(10_000), ALGORITHMS["mpc"](lookahead=10, lead_growth=0.0)
     signal, start = torch.tensor(values)[:, None], torch.tensor([15.0]).double()
     ours = best_time(lambda: simulate(problem, mpc, PREDICTORS["perfect"](), signal, start))
     theirs = best_time(lambda: [solve(problem, values[t : t + 12], 15.0) for t in range(50)]) * 200

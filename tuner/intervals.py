@@ -76,7 +76,8 @@ def _skewed_margins(blocks: np.ndarray, degrees: int) -> tuple[float, float]:
     cosines = _slow(parts, degrees)
     means, errors = parts.mean(1), np.linalg.norm(cosines, axis=1)
     correlation = cosines[0] @ cosines[1] / (errors.prod() or 1.0)
-    reach = _student(degrees) * errors / np.where(means > 0, means, 1.0)
+    relative = errors / np.where(means > 0, means, 1.0)
+    reach = _student(degrees) * relative.clip(max=1.0)  # One block that holds it all gives 1.
     less, more = -means * np.expm1(-reach), means * np.expm1(reach)
 
     def joined(gain: float, loss: float) -> float:

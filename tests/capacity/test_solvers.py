@@ -73,7 +73,7 @@ def test_the_offline_optimum_agrees_with_milp(seed, rate):
 def test_on_exact_forecasts_mpcs_order_begins_an_optimal_window(seed):
     problem, load, start = case(seed, rounds=12)
     load = load.nan_to_num(40.0)
-    mpc = ALGORITHMS["mpc"](lookahead=12 - problem.delay)
+    mpc = ALGORITHMS["mpc"](lead_growth=0.2, lookahead=12 - problem.delay)
     order = float(mpc.decide(problem, mpc.init(problem, start), load)[0])
     window = problem, load[:, 0].numpy(), float(start)
     assert solve(*window, first=order)[0] == pytest.approx(solve(*window)[0], rel=1e-6)

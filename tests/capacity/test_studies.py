@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import tuner
 from oco_core import Controller
@@ -102,7 +103,9 @@ def test_the_users_own_rule_and_record_are_judged_too():
     load = daily_load(ROUNDS)
     ran = np.where(np.arange(ROUNDS) % 24 < 14, 16.0, 13.0)
     rule = {"kind": "reactive", "target_utilisation": 0.5, "window": 3}
-    own = task(frame(load, replicas=ran), shortfall_cost=2.5, current_column="replicas")
+    own = task(
+        frame(load, replicas=ran), shortfall_cost=2.5, current_column="replicas", column=None
+    )
     study = own.run(None, trials=3, progress=False)
     expected = bill(ran, load, 2.5)
     assert {name: rows(study)["as_run"]["metrics"][name] for name in expected} == pytest.approx(
@@ -130,6 +133,10 @@ def test_a_simple_rule_deploys_the_same_way(tmp_path):
     [
         ("max_shortfall_rate = 0.01\nupper = 11", "Raise upper to at least 14"),
         ("max_shortfall_rate = 1", "max_shortfall_rate"),
+        ("max_shortfall_rate = 0.99", "write 0.01"),
+        ("shortfall_cost = 2\ndelay = 300", "not in seconds"),
+        ("shortfall_cost = 2\ncurrent_column = 'Load'", "is the load"),
+        ("max_shortfall_rate = 0.01\ncurrent_rule = { kind = 'hedged-mpc' }", "reactive, quantile"),
         ("shortfall_cost = 0.05", "none is worth running"),
         ("", "set a service level"),
         ("shortfall_cost = 2\ndelay = 1.5", "delay"),
@@ -168,3 +175,36 @@ def test_ordering_next_to_nothing_does_not_win_under_a_service_level():
     study = task(frame(bursts), max_shortfall_rate=0.01).run(None, trials=10, progress=False)
     for key in ("tuned", "quantile", "reactive", study.findings["recommended"]):
         assert rows(study)[key]["loss"] > 20
+
+
+def test_a_slow_ramp_is_planned_far_enough_ahead_to_keep_the_service_level():
+    hours = np.arange(3000)
+    drift = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(0, 8, len(hours)))
+    load = 1000 + 300 * np.sin(2 * np.pi * hours / 24) + drift
+    own = task(frame(load), max_shortfall_rate=0.01, max_step_up=2, max_step_down=2)
+    assert own.defaults["algorithm.lookahead"] >= 600 / 10 / 2
+    assert own.evidence.hold_out({}).metrics["shortfall_rate"] <= 0.01
+
+
+def test_when_the_held_out_rounds_break_the_level_the_verdict_names_one_that_kept_it(tmp_path):
+    load = daily_load(ROUNDS) * np.where(np.arange(ROUNDS) < ROUNDS - 200, 1, 1.5)
+    rule = {"kind": "constant", "units": 25}
+    own = task(frame(load), max_shortfall_rate=0.005, current_rule=rule)
+    study = own.run(tmp_path, trials=3, progress=False, mirror=False)
+    table = rows(study)
+    assert table[study.findings["recommended"]]["flaw"] == "short too often"
+    kept = [row for key, row in table.items() if row["params"] and not row["flaw"]]
+    cheapest = min(kept, key=lambda row: row["loss"])
+    assert study.findings["remarks"][0].startswith(f'"{cheapest["label"]}" is the cheapest')
+    saved = Controller.load(study.folder / "controller-baseline.json")
+    assert saved.algorithm.kind == cheapest["params"]["algorithm.kind"]
+    saving = table["constant"]["saving"]
+    assert saving["low"] < saving["mean"] < saving["high"]
+
+
+def test_an_incumbent_that_is_short_far_more_often_is_replaced(tmp_path):
+    load = daily_load(ROUNDS) * np.where(np.arange(ROUNDS) < ROUNDS - 200, 1, 1.5)
+    old = task(tables={"algorithm": {"kind": "constant", "units": 12}}, max_shortfall_rate=0.005)
+    old.controller({}).save(tmp_path / "old.json")
+    own = task(frame(load), max_shortfall_rate=0.005, incumbent=tmp_path / "old.json")
+    assert "Replace the incumbent" in own.run(None, trials=3, progress=False).findings["headline"]

@@ -19,10 +19,7 @@ LARGE_GAIN = 0.05
 
 @dataclass(frozen=True)
 class Choice:
-    """The keys of what to deploy, and of its rival.
-
-    Unless the family names a yardstick, the rival is the strongest other that needs no search.
-    """
+    """The keys of what to deploy, and of the strongest other contender that needs no search."""
 
     deploy: str
     rival: str
@@ -37,12 +34,6 @@ def contenders(family: Family, tuned: Params, trials: int) -> dict[str, Contende
 
 
 def choose(family: Family, entries: dict[str, Contender]) -> Choice:
-    choice = _on_tuning_data(family, entries)
-    yardsticks = (k for k, entry in entries.items() if entry.is_yardstick and k != choice.deploy)
-    return Choice(choice.deploy, next(yardsticks, choice.rival))
-
-
-def _on_tuning_data(family: Family, entries: dict[str, Contender]) -> Choice:
     """Choose on the tuning data alone, so that the held-out data is a fair measure of the choice.
 
     A load drifts, so on a trace the default stands unless the tuned setting is clearly or far
@@ -61,8 +52,12 @@ def _on_tuning_data(family: Family, entries: dict[str, Contender]) -> Choice:
     values = {key: family.value(tuning.score(entries[key].params)) for key in outcomes}
 
     def beats(ours: str, other: str) -> bool:
-        saving = tuning.saving(outcomes[other], outcomes[ours])
-        is_clear = bool(outcomes[other].flaw) or standing(saving, outcomes[other].loss) == "ahead"
+        first, second = outcomes[ours], outcomes[other]
+        if first.flaw and not second.flaw:
+            return False
+        is_clear = (
+            bool(second.flaw) or standing(tuning.saving(second, first), second.loss) == "ahead"
+        )
         return values[ours] < values[other] and is_clear
 
     gains = values["tuned"] < (1 - LARGE_GAIN) * values["default"] or beats("tuned", "default")

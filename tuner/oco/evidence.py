@@ -116,7 +116,8 @@ class Evidence(Generic[F]):
         both = np.append(other.earlier + ours.earlier, other.losses + ours.losses)
         if self.least is None or not is_steady(both):
             return found
-        return within(found, self.least - ours.loss, other.loss - self.least)
+        least = 0.0 if ours.flaw or other.flaw else self.least  # The optimum keeps every limit.
+        return within(found, least - ours.loss, other.loss - least)
 
     def by_series(self, ours: Params, rival: Params | None) -> list[SeriesRow]:
         """How each series does, if there are several and each has a cost of its own."""

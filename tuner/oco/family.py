@@ -82,7 +82,8 @@ class Contender:
 
     Attributes:
         deployable: Whether it is recommended when it beats the tuned setting on the tuning data.
-        is_yardstick: Whether the headline may compare with it. The first of these is taken.
+        is_yardstick: Whether the headline may compare with it. Earlier ones are preferred.
+        is_current: Whether it is what the user runs today.
         runs_live: Whether it can be saved as a controller.
         family: The family that it plans for, if that has other costs or limits than the study.
     """
@@ -91,6 +92,7 @@ class Contender:
     params: Params
     deployable: bool = False
     is_yardstick: bool = False
+    is_current: bool = False
     runs_live: bool = True
     family: Family | None = None
 
@@ -229,7 +231,8 @@ class Family(ABC):
         whole, trace = self.split.whole, self.split.trace
         times = None if trace is None or trace.times is None else trace.times[: whole.rounds]
         metrics = self.score(whole, decisions).metrics
-        return Simulation(dict(metrics), decisions[0].numpy(force=True), times)
+        counts = {"rounds": whole.rounds, "warm_up": whole.first}
+        return Simulation(metrics | counts, decisions[0].numpy(force=True), times)
 
     def check_tunable(self) -> None:
         """Refuse data that can be simulated, but not tuned on and judged."""

@@ -96,9 +96,14 @@ def against_rival(comparison: Comparison) -> str:
     return f"{opening} On held-out data {comparison.in_words()}."
 
 
-def beaten(comparison: Comparison, file: str | None) -> str:
-    """What to do when the held-out data shows the recommendation clearly beaten."""
+def beaten(comparison: Comparison, file: str | None, flaw: str) -> str:
+    """What to do when the held-out data shows a `flaw` in the recommendation, or a better one."""
     where = f" Its controller is {file}." if file else ""
+    if flaw:
+        return (
+            f'"{comparison.ours.label}" is the cheapest that kept the limit on held-out data, so '
+            f"prefer it if those rounds are like the ones to come: {comparison.in_words()}.{where}"
+        )
     return (
         f'On held-out data "{comparison.ours.label}" does best, so prefer it if those rounds are '
         f"like the ones to come: {comparison.in_words()}.{where}"

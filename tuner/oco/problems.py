@@ -19,7 +19,7 @@ class Problem(Table):
     example: ClassVar[dict[str, dict[str, Any]]] = {}
     """The tables of a study that runs as it is, beyond the kind, for `tuner new`."""
 
-    incumbent: str | None = Field(
+    incumbent: str | Path | None = Field(
         None, description="the file of the controller in service, for the verdict to judge too"
     )
 

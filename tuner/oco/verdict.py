@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from oco_core.controller import Controller
 from oco_core.errors import OcoError
 from tuner.findings import Findings, Rival, Row, Standing, standing
 from tuner.oco import headlines
-from tuner.oco.contenders import choose, contenders
+from tuner.oco.contenders import Choice, choose, contenders
 from tuner.oco.deployment import controller_for, save
 from tuner.oco.evidence import Evidence, HeldOut
 from tuner.oco.family import Contender, Family
@@ -34,13 +35,13 @@ def judge(
     if incumbent:
         entries["incumbent"] = incumbent
     table = _Table(evidence, entries)
-    deploy, rows = choice.deploy, table.rows()
+    deploy, rows, rival = choice.deploy, table.rows(), table.rival(choice)
     sentences = []
     if incumbent and deploy in table.outcomes:
         old, new = table.outcomes.get("incumbent"), table.outcomes[deploy]
         keep = old is not None and table.standing(deploy, "incumbent") != "ahead"
-        if old and bool(old.flaw) != bool(new.flaw):
-            keep = not old.flaw
+        if old and (old.flaw or new.flaw):
+            keep = table.rank("incumbent") <= table.rank(deploy)
         sentences = [
             headlines.replacement(
                 table.compared(deploy, "incumbent"), keep, old.flaw if old else ""
@@ -58,7 +59,8 @@ def judge(
     )
     others = [key for key in table.outcomes if key != deploy]
     sound = [key for key in others if not table.outcomes[key].flaw]
-    better = [key for key in sound if table.standing(deploy, key) == "behind"]
+    flaw = table.outcomes[deploy].flaw if deploy in table.outcomes else ""
+    better = [key for key in sound if flaw or table.standing(deploy, key) == "behind"]
     best = min(better, key=lambda key: table.outcomes[key].loss, default=None)
     keys = {CONTROLLER: deploy, TUNED: None if deploy == "tuned" else "tuned", BASELINE: best}
     saved = {name: save(study, name, partial(table.controller, key)) for name, key in keys.items()}
@@ -67,7 +69,7 @@ def judge(
         findings.headline = f"Do not use {name}: on held-out data {table.errors[deploy]}"
         return findings, []
 
-    comparison = table.compared(choice.deploy, choice.rival)
+    comparison = table.compared(choice.deploy, rival)
     if comparison.saving:
         label = comparison.other.label
         findings.rival = Rival(label=label, loss=comparison.loss, saving=comparison.saving)
@@ -77,16 +79,16 @@ def judge(
     findings.headline = " ".join([advice, *sentences])
     if best:
         file = BASELINE if saved[BASELINE] else None
-        findings.remarks.append(headlines.beaten(table.compared(best, deploy), file))
+        findings.remarks.append(headlines.beaten(table.compared(best, deploy), file, flaw))
     findings.remarks += [
         f'The baseline "{entries[key].label}" ties with {headlines.name_of(entries[deploy])}.'
         for key in sound
-        if key not in ("tuned", "default", "incumbent", choice.rival)
+        if key not in ("tuned", "default", "incumbent", rival, best)
         and table.standing(deploy, key) == "tied"
         and entries[key].params != entries[deploy].params
     ]
     shown = {key: entries[key].params for key in (deploy, *others)}
-    findings.series = evidence.by_series(shown[choice.deploy], shown.get(choice.rival))
+    findings.series = evidence.by_series(shown[choice.deploy], shown.get(rival))
     findings.remarks += headlines.series_remarks(findings.series, comparison)
     findings.remarks += evidence.remarks(shown[deploy])
     findings.charts = evidence.charts(shown)
@@ -106,6 +108,18 @@ class _Table:
                 self.outcomes[key] = evidence.enter(entry)
             except OcoError as error:
                 self.errors[key] = str(error)
+
+    def rank(self, key: str) -> tuple[bool, float]:
+        """A sorting key that puts those first that keep the limits, and then the lower value."""
+        score = self._evidence.score(self._entries[key].params)
+        return bool(score.flaw), self._evidence.family.value(score)
+
+    def rival(self, choice: Choice) -> str:
+        """The headline compares with what runs today, or a yardstick that keeps the limits."""
+        entries = self._entries
+        keys = [k for k in self.outcomes if entries[k].is_yardstick and k != choice.deploy]
+        fair = (k for k in keys if entries[k].is_current or not self.outcomes[k].flaw)
+        return next(chain(fair, keys), choice.rival)
 
     def standing(self, ours: str, other: str) -> Standing | None:
         return self.compared(ours, other).standing

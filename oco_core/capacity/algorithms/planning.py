@@ -10,7 +10,7 @@ from torch import Tensor
 from oco_core import uncertainty
 from oco_core.capacity.algorithms.base import Algorithm, Workload, reachable
 from oco_core.capacity.problem import MAX_UNITS, Capacity
-from oco_core.hyper import NON_NEGATIVE, POSITIVE, Between, Linear, Log, hyper, inherited
+from oco_core.hyper import NON_NEGATIVE, POSITIVE, UNIT, Between, Linear, Log, hyper, inherited
 from oco_core.limits import MAX_LOOKAHEAD
 from oco_core.scans import carry_forward, prepend
 from oco_core.smoothed.solvers.convex.bands import hold_bands
@@ -19,6 +19,10 @@ from oco_core.smoothed.solvers.convex.chain import Chain
 AIM = 0.85
 """The share of the allowed shortfalls that is aimed at, so that chance seldom breaks the limit."""
 LEAST_MULTIPLIER, MOST_MULTIPLIER = -3.0, 6.0
+_HEAVIEST_TAIL = 0.3
+"""The errors' tail scale is at most this share of their quantile, or a few large errors would widen
+the margin twice: through that quantile, and through the multiplier."""
+_SLOW_RAMP = 8  # Beyond this many rounds, planning again comes too late to mend a miss.
 _FINE = 8  # Under a service level, bands are found to this fraction of a unit.
 
 
@@ -31,9 +35,20 @@ class State(NamedTuple):
 
 
 def _usual_lookahead(workload: Workload) -> int:
-    """Twice the rounds of idling that cost as much as a boot, which covers most holds."""
+    """Twice the rounds of idling that cost as much as a boot, or else the rounds of a ramp."""
     problem = workload.problem
-    return min(max(round(2 * problem.boot_cost / problem.unit_cost), 2), 48)
+    hold = round(2 * problem.boot_cost / problem.unit_cost)
+    return min(max(hold, _ramp_rounds(workload), 2), 48)
+
+
+def _ramp_rounds(workload: Workload) -> int:
+    """How many rounds `max_step_up` takes to climb from a low load to a high one."""
+    problem = workload.problem
+    if problem.max_step_up is None:
+        return 0
+    load = workload.load[workload.load.isfinite()].sort().values
+    rise = float(load[-1 - len(load) // 100] - load[len(load) // 100]) if len(load) else 0.0
+    return int(rise / problem.unit_capacity / problem.max_step_up)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +69,14 @@ class MPC(uncertainty.ErrorAware, Algorithm):
 
     error_memory: float = inherited(uncertainty.ErrorAware, "error_memory", 1000.0)
     volatility: float = inherited(uncertainty.ErrorAware, "volatility", 0.3)
+    lead_growth: float = hyper(
+        lambda workload: 1.0 if _ramp_rounds(workload) > _SLOW_RAMP else 0.2,
+        valid=UNIT,
+        search=lambda workload: Linear(
+            *(0.4, 1) if _ramp_rounds(workload) > _SLOW_RAMP else (0, 0.6)
+        ),
+        doc="how much the larger errors of later leads count; fully, where a ramp is slow",
+    )
     lookahead: int = hyper(
         _usual_lookahead,
         valid=Between(1, MAX_LOOKAHEAD // 2, whole=True),
@@ -213,7 +236,8 @@ class MPC(uncertainty.ErrorAware, Algorithm):
             chain = Chain(slope, data[first:], marks, boots, stops, 0.0, most, up, down, whole=True)
             return hold_bands(chain, 1)[end, 0] / fine
 
-        tails = scales[delay] * ((quantiles[0] - quantiles[2]) / math.log(4)).clamp(min=0.5)
+        tail = ((quantiles[0] - quantiles[2]) / math.log(4)).minimum(_HEAVIEST_TAIL * quantiles[1])
+        tails = scales[delay] * tail.clamp(min=0.5)
         return torch.stack([band(delay, 0), band(0, 1), tails])
 
 

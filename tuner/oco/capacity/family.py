@@ -44,12 +44,19 @@ class CapacityFamily(Family):
     def __init__(self, file: StudyFile, keys: CapacityKeys) -> None:
         super().__init__(file, keys)
         self.problem = problem = keys.problem()
+        if keys.current_column is not None and keys.column is None:
+            keys = rivals.with_the_load_named(keys, file.folder)
         self.signals = signals = Signals(file, keys, self.device, rows=1, floor=False)
         self.split, self.data, self.notes = signals.split, signals.identity, signals.notes
         self.trace, self.identity = signals.trace, signals.study_marks
         problem.check_load(self.split.whole.signal)
         if keys.initial is not None and not problem.lower <= keys.initial <= problem.most:
             raise SettingError(f"initial = {keys.initial} must lie between lower and upper.")
+        if problem.delay > (rounds := self.split.tuning.rounds) / 4:
+            raise SettingError(
+                f"delay = {problem.delay} is over a quarter of the {rounds:,} tuning rounds. It is "
+                "counted in rounds, and not in seconds; correct it, or give a longer trace."
+            )
         self._check_service_level()
         usual = "hedged-mpc" if problem.max_shortfall_rate is None else "mpc"
         self.workload = Workload(problem, self.split.tuning.scored)
@@ -69,8 +76,9 @@ class CapacityFamily(Family):
         self._current: dict[str, Contender] = {}
         if keys.current_column is not None:
             self._recorded = rivals.recorded_orders(self, keys.current_column)
-            ran = Contender("what you ran", rivals.AS_RUN, is_yardstick=True, runs_live=False)
-            self._current["as_run"] = ran
+            self._current["as_run"] = Contender(
+                "what you ran", rivals.AS_RUN, is_yardstick=True, is_current=True, runs_live=False
+            )
         if keys.current_rule is not None:
             self._current["current"] = rivals.current_rule(self, keys.current_rule)
         self.metrics = tuple(self._metrics(Usage(*torch.zeros(4, 1, 1)), 1))
@@ -165,6 +173,11 @@ class CapacityFamily(Family):
 
     def _check_service_level(self) -> None:
         problem = self.problem
+        if (problem.max_shortfall_rate or 0) > 0.5:
+            raise SettingError(
+                f"max_shortfall_rate = {problem.max_shortfall_rate:g} lets most rounds be short. "
+                "For a service level of 99%, write 0.01."
+            )
         if problem.max_shortfall_rate is None or problem.upper is None:
             return
         for episode in (self.split.whole, self.split.tuning):

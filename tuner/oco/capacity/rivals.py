@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,13 @@ from torch import Tensor
 
 from oco_core import capacity
 from oco_core.capacity.algorithms.base import reachable
+from oco_core.capacity.algorithms.rules import Rule
 from oco_core.errors import SettingError
 from tuner.oco import traces
+from tuner.oco.capacity.keys import CapacityKeys
 from tuner.oco.family import Contender, Family
 from tuner.oco.search import Component
+from tuner.oco.traces.cells import folded
 from tuner.study import Exhausted, Study
 from tuner.trial import Params
 
@@ -47,9 +51,22 @@ def tuned_rules(family: Family, trials: int) -> dict[str, Contender]:
 def current_rule(family: Family, table: dict[str, Any]) -> Contender:
     """The user's own rule, whose settings are fixed."""
     part = _rule(family, table)
+    if not all(issubclass(cls, Rule) for cls in part.classes.values()):
+        raise SettingError(f"current_rule must have one of the kinds {', '.join(RULES)}.")
     if len(part.classes) > 1 or any(isinstance(value, list | dict) for value in table.values()):
         raise SettingError("current_rule has a range or a list. Give each setting one value.")
-    return Contender("your rule", _setting(part, {}), deployable=True, is_yardstick=True)
+    return Contender(
+        "your rule", _setting(part, {}), deployable=True, is_yardstick=True, is_current=True
+    )
+
+
+def with_the_load_named(keys: CapacityKeys, folder: Path) -> CapacityKeys:
+    """The keys with `column` set, if the trace has only one beside the units that were run."""
+    if (source := keys.source(folder)) is None:
+        return keys
+    columns = traces.read_trace(source, keys, outliers=False).columns
+    others = [name for name in columns if folded(name) != folded(keys.current_column or "")]
+    return keys.model_copy(update={"column": others[0]}) if len(others) == 1 else keys
 
 
 def recorded_orders(family: Family, column: str) -> Tensor:
@@ -61,6 +78,8 @@ def recorded_orders(family: Family, column: str) -> Tensor:
     trace = traces.read_trace(keys.source(family.file.folder), own, outliers=False)
     if trace.values.shape != family.split.trace.values.shape or np.isnan(trace.values).all():
         raise SettingError(f"current_column = {column!r} does not cover the load's rounds.")
+    if trace.columns == family.split.trace.columns:
+        raise SettingError(f"current_column = {column!r} is the load. Name the column of units.")
     ran = np.round(trace.values[:, 0])
     orders = [float(np.clip(ran[~np.isnan(ran)][0], problem.lower, problem.most))]
     for units in ran.tolist():

@@ -135,8 +135,6 @@ class TrackingFamily(SmoothedFamily):
         simulation.metrics.update(
             optimal_cost=float(self.scorer(whole).optimum.totals.mean()),
             static_cost=float(self.scorer(whole).static.totals.mean()),
-            rounds=whole.rounds,
-            warm_up=whole.first,
         )
         return simulation
 
