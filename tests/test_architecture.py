@@ -23,6 +23,7 @@ LAYERS = [
     "tuner.optimize tuner.study tuner.results tuner.hints tuner.warm_start",
     "tuner.execution",
     "tuner.mirror",
+    "tuner.answer",
     "tuner.storage",
     "tuner.samplers",
     "tuner.space",

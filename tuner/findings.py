@@ -1,7 +1,7 @@
 """What a study concluded, as plain data: printed, journalled, mirrored and drawn in the report."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
 MAX_POINTS = 600
+DIGITS, MAX_DIGITS = 4, 10
 NEGLIGIBLE = 1e-3
 """A difference of this share of the loss is a tie, however sure its sign."""
 
@@ -93,6 +94,7 @@ class Chart(Record):
         key: Its name among a study's figures, such as "cumulative_regret".
         kind: Lines over x; a bar for each label in x; or the spread of each series' sample.
         marks: Places on the x axis to point out, by label.
+        times: The time of each x, which all the series then share, to draw in its place.
         stepped: Whether each series, whose x must then be whole, is also an MLflow metric.
     """
 
@@ -105,6 +107,7 @@ class Chart(Record):
     caption: str = ""
     log_x: bool = False
     marks: dict[str, float] = {}
+    times: list[str] = []
     stepped: bool = False
 
 
@@ -144,15 +147,35 @@ def standing(saving: Interval, loss: float) -> Standing:
     return "ahead" if saving.mean > 0 else "behind"
 
 
-def number(value: Any) -> str:
-    """A value as a person would write it, to four or more significant digits."""
+def number(value: Any, digits: int = DIGITS) -> str:
+    """A value as a person would write it, to that many significant digits or more."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         return "-" if value is None else str(value)
-    if isinstance(value, int) or 1_000 <= abs(value) < 1e12:
+    if isinstance(value, int) or 10 ** (digits - 1) <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    return f"{value:.4g}"
+    return f"{value:,.{digits}g}"
+
+
+def digits_to_tell(value: Any, neighbours: Iterable[Any]) -> int:
+    """The fewest digits with which a value reads unlike each of its neighbours.
+
+    The nearest whole number is one of those, so that 0.99999 is never written as 1.
+    """
+    if not isinstance(value, float) or not math.isfinite(value):
+        return DIGITS
+    whole = [float(round(value))] if abs(value) < 10 ** (DIGITS - 1) else []
+    others = [other for other in (*neighbours, *whole) if not math.isclose(other, value)]
+    for digits in range(DIGITS, MAX_DIGITS):
+        if all(number(value, digits) != number(float(other), digits) for other in others):
+            return digits
+    return MAX_DIGITS
+
+
+def told_apart(value: Any, neighbours: Iterable[Any] = ()) -> str:
+    """A value with enough digits to tell it from its neighbours."""
+    return number(value, digits_to_tell(value, neighbours))
 
 
 def in_words(setting: dict[str, Any]) -> str:
     """A setting on one line."""
-    return ", ".join(f"{name} = {number(value)}" for name, value in setting.items())
+    return ", ".join(f"{name} = {told_apart(value)}" for name, value in setting.items())

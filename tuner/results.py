@@ -20,12 +20,13 @@ from tuner.storage import conclusion, export, folders
 from tuner.storage.header import About, about_of
 from tuner.storage.journal import Record
 from tuner.storage.journal_storage import JournalStorage
-from tuner.storage.state import StudyState
+from tuner.storage.state import StudyState, without_blanks
 from tuner.trial import State, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tuner.answer import Answer
     from tuner.samplers.botorch.surrogate import Surrogate
 
 
@@ -100,22 +101,21 @@ class Results:
     @property
     def cautions(self) -> list[str]:
         """What to bear in mind about the best trial."""
-        found, said = self.recommendation, []
-        if found and not self.goal.feasible(found.trial):
-            said.append("No trial kept the limits; this setting comes nearest.")
-        if found and found.estimated:
-            said.append("The objective is noisy, so that is an estimate, not the luckiest draw.")
-        return said
+        return self.recommendation.cautions(self.goal) if self.recommendation else []
+
+    @property
+    def answer(self) -> Answer:
+        """What the terminal, the report and MLflow all say of the study."""
+        from tuner.answer import Answer
+
+        answer = Answer(self._storage.refresh(), self.folder)
+        answer.space, answer.best = self.space, self.recommendation
+        return answer
 
     @property
     def hints(self) -> list[str]:
         """A sentence for each range that may be too narrow, as the good trials sit on its bound."""
         return bound_hints(self.space, self.goal, self.trials)
-
-    @property
-    def value_label(self) -> str:
-        """What to call a trial's value, for want of a better name."""
-        return next(iter(self.goal.objectives), "loss" if self.goal.sign > 0 else "value")
 
     @property
     def pareto(self) -> list[Trial]:
@@ -212,5 +212,7 @@ class Results:
         self._recommended = (0, None)
 
     def _summary(self) -> Record:
-        found = self.recommendation
-        return {"best": found.trial.number, "value": found.value} if found else {}
+        if (found := self.recommendation) is None:
+            return {}
+        fields = {"best": found.trial.number, "value": found.value, "stderr": found.stderr}
+        return without_blanks(fields)

@@ -37,7 +37,11 @@ def test_our_link_leads_to_the_trials_their_comparison_and_the_report(mlflow_sto
             page.goto(link)
             page.get_by_role("link", name="bowl: best").wait_for()
             playwright.expect(page.get_by_role("link", name=" loss ")).to_have_text(
-                [f"{trial.number:03d} loss {trial.value:.5g}" for trial in ranked], timeout=120_000
+                [
+                    f"{t.number:03d} loss {t.value:.5g}" + " (best)" * (t is ranked[0])
+                    for t in ranked
+                ],
+                timeout=120_000,
             )
 
             for box in page.locator(".ag-selection-checkbox:visible").all()[:3]:

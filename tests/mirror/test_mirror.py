@@ -45,7 +45,7 @@ def test_each_trial_is_a_child_run_and_the_parent_holds_the_study(mlflow_store, 
     assert "nan" in children[0].data.tags["tuner.error"]
     assert [run.data.tags["tuner.origin"] for run in children] == ["start"] + ["nearby"] * 5
     last, trial = children[5], study.trials[5]
-    assert last.info.run_name == f"005 loss {trial.value:.5g}"
+    assert last.info.run_name.removesuffix(" (best)") == f"005 loss {trial.value:.5g}"
     assert last.data.params["kind"] == "mpc"
     assert {
         "m": 7,
@@ -61,9 +61,8 @@ def test_each_trial_is_a_child_run_and_the_parent_holds_the_study(mlflow_store, 
     assert (parent.data.metrics["held_out"], parent.data.metrics["regret"]) == (2.5, 9_999)
     assert len(client.get_metric_history(run, "regret")) == 500
     curve = sorted((m.step, m.value) for m in client.get_metric_history(run, "best_loss"))
-    assert curve == list(
-        enumerate(itertools.accumulate((t.value for t in study.trials[1:]), min), 1)
-    )
+    draws = enumerate(itertools.accumulate((t.value for t in study.trials[1:]), min), 1)
+    assert curve == sorted([*draws, (5, study.best.value)])  # Under noise it ends on the estimate.
     assert client.get_run(run).inputs.dataset_inputs[0].dataset.name == "load.csv"
     kept = {path.name: path.read_text() for path in mlflow_store.glob("mlruns/artifacts/*/*/*/*")}
     assert (kept["study.toml"], kept["report.html"]) == ('name = "s"', "<p>Fine")
@@ -121,9 +120,9 @@ def test_a_change_makes_a_new_parent_in_the_same_experiment(mlflow_store):
 
 
 def test_sync_fills_in_exactly_what_is_missing(mlflow_store, capsys):
-    search(name="s", store=mlflow_store, trials=3)
-    search(name="s", store=mlflow_store, trials=5, mirror=False)
-    assert synced(mlflow_store, capsys) == 3  # Two trials and the parent.
+    former = search(name="s", store=mlflow_store, trials=3).best
+    assert search(name="s", store=mlflow_store, trials=5, mirror=False).best.number != former.number
+    assert synced(mlflow_store, capsys) == 4  # Two trials, the former best and the parent.
     assert synced(mlflow_store, capsys) == 0
     parent, children = assert_mirrored("s", mlflow_store)
     client_for(mlflow_store).delete_run(children[1].info.run_id)

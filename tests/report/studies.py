@@ -1,10 +1,14 @@
 """Small studies with known results, and a reader for the pages made of them."""
 
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pytest
 
 import tuner
+from tests.cli.running import daily_load
 from tuner.findings import Chart, Findings, Interval, Row, Series
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "a_b%", "../x", r"$\frac{$", "_hidden", "負荷"]
@@ -17,6 +21,31 @@ def study_of(values, space=None, **options):
     for value in values:
         study.tell(study.ask(), value)
     return study
+
+
+def dated_study(switching_cost=10, folder=Path()):
+    """The path of a quick study named "s", of an hourly trace from 1 March 2024."""
+    times = pd.date_range("2024-03-01", periods=480, freq="h")
+    pd.DataFrame({"time": times, "load": daily_load()}).to_csv(folder / "load.csv", index=False)
+    (folder / "s.toml").write_text(
+        'sampler = "sobol"\n[problem]\nkind = "tracking"\ntrace = "load.csv"\n'
+        f'switching_cost = {switching_cost}\n[algorithm]\nkind = "mpc"\n[predictor]\nkind = "ewma"'
+    )
+    return folder / "s.toml"
+
+
+def interrupt_after(task, trials, store="."):
+    """Go on with a study, and press Ctrl-C during the trial that follows so many."""
+    measure, done = type(task.family).measure, []
+
+    def interrupted(family, *arguments):
+        if done and done[-1].number + 1 >= trials:
+            raise KeyboardInterrupt
+        return measure(family, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(type(task.family), "measure", interrupted)
+        task.run(store, trials=100, callbacks=[lambda study, trial: done.append(trial)])
 
 
 def verdict(text="tuned", rounds=50):

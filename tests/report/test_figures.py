@@ -37,7 +37,7 @@ def test_a_trial_outside_the_limits_is_never_the_best_so_far():
     outcomes = [{"loss": loss, "size": size} for loss, size in [(5, 0), (1, 9), (4, 0)]]
     drawn = figures(study_of(outcomes, limits={"size": 1}))
     assert min(line(drawn["best_so_far"], "best so far").get_ydata()) == 4
-    assert list(line(drawn["limit.size"], "outside the limits").get_xydata()[0]) == [9, 1]
+    assert list(line(drawn["limit.size"], "infeasible").get_xydata()[0]) == [9, 1]
 
 
 def test_the_front_drawn_is_the_trials_that_none_beats():

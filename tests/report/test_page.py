@@ -47,29 +47,31 @@ def test_credentials_in_an_error_do_not_reach_the_page(tmp_path):
     ("values", "said", "pictures"),
     [
         ([], "No trial is complete yet", 0),
-        ([2.5], "The best loss is 2.5, in trial 0.", 1),
+        ([2.5], "Trial 0 has the best loss, 2.5.", 1),
         ([math.nan] * 3, "All 3 trials failed", 1),
-        ([7, 7, 7, 7], "The best loss is 7, in trial 0.", 2),
-        ([1e300, -1e300, 0, 5e-324], "The best loss is -1e+300", 3),
+        ([7, 7, 7, 7], "Trial 0 has the best loss, 7.", 2),
+        ([1e300, -1e300, 0, 5e-324], "Trial 1 has the best loss, -1e+300", 3),
     ],
 )
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_degenerate_studies_still_read(values, said, pictures, tmp_path):
     page = page_of(study_of(values), tmp_path)
-    assert page.texts("p")[1].startswith(said)
+    assert said in " ".join(page.texts("p")[1:3])
     assert page.tags.count("svg") == pictures
 
 
 def test_findings_of_the_users_own_shape_are_left_out(tmp_path):
     study = study_of([2, 1], direction="maximize")
     study.conclude(["anything"])
-    assert page_of(study, tmp_path).texts("p")[1] == "The best value is 2, in trial 0."
+    x, rule = study.best.params.values()
+    opening = [f"Use x = {x:.4g}, rule = {rule}.", "Trial 0 has the best value, 2."]
+    assert page_of(study, tmp_path).texts("p")[1:3] == opening
 
 
 def test_a_winner_at_the_end_of_its_range_is_pointed_out(tmp_path):
     study = study_of([], {"edge": tuner.Real(1e-3, 1, log=True), "inside": tuner.Int(1, 9)})
     study.add({"edge": 1.0, "inside": 2}, 0.0)
-    assert {"0.001 to 1, log; chosen at its end", "1 to 9"} <= set(page_of(study, tmp_path).texts())
+    assert {"0.001 to 1, log; best at its end", "1 to 9"} <= set(page_of(study, tmp_path).texts())
 
 
 def test_a_notebook_gets_an_element_and_not_a_document():

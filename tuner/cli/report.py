@@ -27,7 +27,8 @@ def run(args: Namespace) -> Output:
         from tuner.report import write_report
 
         path = write_report(study, args.out)
-        if args.out is None:
+        # Writing to a superseded version's journal would make it the current one again.
+        if args.out is None and study.answer.successor is None:
             study.attach(path)
     return Output({"name": study.name, "report": path}, str(path))
 

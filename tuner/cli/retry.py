@@ -26,6 +26,6 @@ def revise(args: Namespace, method: str, advice: str) -> Output:
     numbers = ", ".join(map(str, args.numbers))
     text = f"{advice} trial{'s' * (len(args.numbers) > 1)} {numbers}."
     if found := study.recommendation:
-        text += f" The best is now trial {found.trial.number}, with {found.value:.6g}."
+        text += f" The best is now trial {found.trial.number}, with {study.answer.best_value}."
     best = found and {"number": found.trial.number, "value": found.value}
     return Output({"name": study.name, "numbers": args.numbers, "best": best}, text)

@@ -13,7 +13,7 @@ from tuner.mirror.place import LOCAL_UI
 from tuner.mirror.process import standby
 
 if TYPE_CHECKING:
-    from tuner.findings import Findings
+    from tuner.report.tables import TextTable
     from tuner.study import Study
     from tuner.studyfile.document import StudyFile
 
@@ -38,7 +38,6 @@ def run(args: Namespace) -> Output:
     file = read_source(args)
     file.refuse("sweep", because="in `tuner run`, which tunes once; `tuner compare` sweeps")
     with standby():  # MLflow loads in its own process while this one loads torch.
-        from tuner.findings import Findings
         from tuner.loading import load
         from tuner.report.summary import summary
 
@@ -52,7 +51,7 @@ def run(args: Namespace) -> Output:
             edited=args.edited,
         )
     data = summary(study)
-    return Output(data, _text(study, Findings.model_validate(study.findings), data))
+    return Output(data, _text(study, data))
 
 
 def _each(file: StudyFile, args: Namespace) -> Output:
@@ -84,27 +83,31 @@ def _mlflow(link: str | None) -> list[list[str]]:
     return [["MLflow", "run `tuner ui`, and open " * link.startswith(LOCAL_UI) + link]]
 
 
-def _text(study: Study, findings: Findings, data: dict[str, Any]) -> str:
-    from tuner.findings import number
-    from tuner.report.study_tables import held_out_table, series_table
+def _text(study: Study, data: dict[str, Any]) -> str:
+    """The report's tables, and last its verdict, which is what stays on the screen."""
+    from tuner.report import study_tables as tables
+    from tuner.report.causes import causes_table
 
-    counts = ", ".join(f"{data[s]} {s}" for s in ("complete", "failed", "pruned") if data[s])
+    answer = study.answer
+    assert answer.findings
+    counts = ", ".join(answer.counts_in_words)
     if looks := sum(trial.share < 1 for trial in study.trials):
         counts += f"; cheap looks among them: {looks}"
-    setting = [[f"  {name}", number(value)] for name, value in findings.setting.items()]
-    blocks = [f"Best setting (trial {data['best']['number']}; {counts}):\n{table(setting, (0, 1))}"]
-    for shown in (held_out_table(findings), series_table(findings)):
-        columns = [name.removeprefix("competitive ") for name in shown.columns]
-        rows = [[f"  {name}", *cells] for name, *cells in [columns, *shown.rows]]
-        blocks += [f"{shown.title}:\n{table(rows, shown.words)}"] if shown.rows else []
-    if data["pareto"]:
-        names = list(study.goal.objectives)
-        front = [
-            [f"  {trial.number}", *(number(study.goal.measured(trial, name)) for name in names)]
-            for trial in study.pareto
-        ]
-        blocks.append(f"The Pareto front:\n{table([['  trial', *names], *front])}")
-    blocks.append(paragraphs([findings.headline, *findings.remarks]))
+    shown = [
+        causes_table(study.trials),
+        tables.setting_table(study, answer),
+        tables.held_out_table(answer.findings),
+        tables.series_table(answer.findings),
+        *([tables.best_table(study, answer, with_settings=False)] if answer.front else []),
+    ]
     files = ("controller", "tuned", "baseline", "report", "checkpoints")
     places = [[name.title(), str(data[name])] for name in files if data[name]]
-    return "\n\n".join([*blocks, table(places + _mlflow(data["mlflow"]), (0, 1))])
+    places += _mlflow(data["mlflow"]) + [["Its run", data["mlflow_run"]]] * bool(data["mlflow_run"])
+    blocks = [f"Trials: {counts}.", *map(_block, filter(None, shown)), paragraphs(answer.sentences)]
+    return "\n\n".join([*blocks, table(places, (0, 1))])
+
+
+def _block(shown: TextTable) -> str:
+    columns = [name.removeprefix("competitive ") for name in shown.columns]
+    rows = [[f"  {name}", *cells] for name, *cells in [columns, *shown.rows]]
+    return f"{shown.title}:\n{table(rows, shown.words)}"

@@ -32,9 +32,13 @@ def run(args: Namespace) -> None:
     uri = destination.Destination.of(store).uri
     port = server.free_port(args.port) if args.port is not None else None
     say("Bringing MLflow up to date.")
-    problem = sync(store, [folder])[0].problem
-    if problem or not (place := Place.wait(folder)):
-        raise StudyError(f"The study could not be mirrored: {problem}")
+    others = [other for other in folders.every_version(store) if other != folder]
+    ours, *rest = sync(store, [folder, *others])  # The UI shows every study in the store.
+    if ours.problem or not (place := Place.wait(folder)):
+        raise StudyError(f"The study could not be mirrored: {ours.problem}")
+    for other, report in zip(others, rest, strict=True):
+        if report.problem:
+            say(f"MLflow is behind for {other}: {report.problem}")
     if destination.database_file(place.uri):  # It may stand in for the user's own database.
         uri = place.uri
     if not destination.is_database(uri):

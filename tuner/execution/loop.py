@@ -318,7 +318,11 @@ class Loop:
         done, best = len(self._state.finished), self._tally.best
         state = f"{done} of {self._limit} trials" if self._options.budget else f"{done} trials"
         if best is not None:
-            state += f", best {best.value:.6g} (trial {best.number})"
+            # Under noise the best draw is partly luck, and need not be the trial recommended.
+            goal = self._coordinator.goal
+            word = "best draw" if goal.noisy or best.stderr else "best"
+            word = word if goal.feasible(best) else "none feasible, nearest"
+            state += f", {word} {best.value:.6g} (trial {best.number})"
         if self._tally.failed:
             state += f", {len(self._tally.failed)} failed"
         spent = (time.monotonic() - self._began) / (self._options.timeout or math.inf)

@@ -13,6 +13,7 @@ from tuner.mirror import environment
 from tuner.notes import say
 from tuner.storage import folders
 
+INFEASIBLE_LOSS = "infeasible_loss"
 STUDY_TAG = "tuner.study"
 TRIAL_TAG = "tuner.trial"
 STARTED_BY_TAG = "tuner.started_by"

@@ -24,6 +24,7 @@ class Place:
     Attributes:
         uri: The tracking URI, without credentials.
         experiment: The experiment's id, or None if there is a `problem`.
+        run: The id of the study's own run, once it has one.
         notes: What the user should hear at once.
     """
 
@@ -33,6 +34,7 @@ class Place:
     study_id: str | None = None
     problem: str | None = None
     notes: list[str] = field(default_factory=list)
+    run: str | None = None
 
     @staticmethod
     def read(folder: Path) -> Place | None:
@@ -66,14 +68,25 @@ def progress(folder: Path) -> int:
         return 0
 
 
+def _experiment_address(place: Place, base: str | None) -> str | None:
+    if place.experiment is None or not (base or is_server(place.uri) or is_database(place.uri)):
+        return None  # A managed service, such as Databricks, has addresses of its own.
+    base = base or (place.uri.rstrip("/") if is_server(place.uri) else LOCAL_UI)
+    return f"{base}/#/experiments/{place.experiment}"
+
+
+def run_link(folder: Path, base: str | None = None) -> str | None:
+    """The address of the study's own run, which has the verdict, the report and the controller."""
+    place = Place.read(folder)
+    address = place and place.run and _experiment_address(place, base)
+    return f"{address}/runs/{place.run}" if place and address else None
+
+
 def link(folder: Path, base: str | None = None) -> str | None:
     """The address of a study's runs table, once it has been mirrored to a server or a database."""
     place = Place.read(folder)
-    if place is None or place.experiment is None:
+    if place is None or (address := _experiment_address(place, base)) is None:
         return None
-    if not (base or is_server(place.uri) or is_database(place.uri)):
-        return None  # A managed service, such as Databricks, has addresses of its own.
-    base = base or (place.uri.rstrip("/") if is_server(place.uri) else LOCAL_UI)
     view = {
         # Without this, a browser's first visit lands on an empty page about language models.
         "workflowType": "machine_learning",
@@ -83,4 +96,4 @@ def link(folder: Path, base: str | None = None) -> str | None:
     }
     if place.study_id:
         view["searchFilter"] = f"tags.`{STUDY_TAG}` = '{place.study_id}'"
-    return f"{base}/#/experiments/{place.experiment}/runs?{urlencode(view)}"
+    return f"{address}/runs?{urlencode(view)}"

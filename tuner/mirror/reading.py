@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tuner.errors import InputError
 from tuner.mirror.destination import (
+    INFEASIBLE_LOSS,
     PARENT_TAG,
     STARTED_BY_TAG,
     Destination,
@@ -55,7 +56,10 @@ def finished_runs(
         if r.info.status == "FINISHED"
         and not (STARTED_BY_TAG in r.data.tags and r.data.tags.get(PARENT_TAG) in ids)
     ]
-    results = [(run.data.params, run.data.metrics) for run in runs if metric in run.data.metrics]
+    results = []
+    for run in runs:  # A trial that broke a limit is still a result to learn from.
+        metrics = {"loss" if n == INFEASIBLE_LOSS else n: v for n, v in run.data.metrics.items()}
+        results += [(run.data.params, metrics)] if metric in metrics else []
     if runs and not results:
         there = ", ".join(sorted({key for run in runs for key in run.data.metrics})[:10])
         raise InputError(

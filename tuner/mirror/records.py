@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tuner.mirror.destination import STUDY_TAG, TRIAL_TAG
-from tuner.samplers.goal import Goal
+from tuner.answer import Answer, Mark, problem_of
+from tuner.findings import digits_to_tell
+from tuner.mirror import description
+from tuner.mirror.destination import INFEASIBLE_LOSS, STUDY_TAG, TRIAL_TAG
 from tuner.storage.conclusion import thinned
-from tuner.storage.folders import digest
+from tuner.storage.folders import digest, version_number
 from tuner.storage.state import StudyState
 from tuner.trial import Params, Trial
 
@@ -19,16 +21,29 @@ STATE_TAG = "tuner.state"
 ERROR_TAG = "tuner.error"
 REVISION_TAG = "tuner.revision"
 OUTCOMES_TAG = "tuner.outcomes"
+FINGERPRINT_TAG = "tuner.fingerprint"
+STATUS_TAG = "tuner.status"
+ADVICE_TAG = "tuner.advice"
+NAME_TAG = "mlflow.runName"
+BEST_TAG = "tuner.best"
+PARETO_TAG = "tuner.pareto"
+SUPERSEDED_TAG = "tuner.superseded_by"
+RECOMMENDED_TAG = "tuner.recommended"
+MAX_SETTING = 500
 MAX_TEXT = 5_000  # MLflow cuts parameters at 6,000 characters and tags at 8,000.
 _STATUS = {
     "running": "RUNNING",
     "complete": "FINISHED",
+    "infeasible": "FINISHED",
     "failed": "FAILED",
     "pruned": "KILLED",
     "interrupted": "KILLED",
+    "queued": "KILLED",
     "withdrawn": "KILLED",
 }
-_OUR_METRICS = re.compile(r"(loss|stderr|partial_loss|intermediate|best_loss|(param|tuner)\..*)")
+_OUR_METRICS = re.compile(
+    r"(partial_|infeasible_|best_)?loss|stderr|intermediate|(param|tuner)\..*"
+)
 
 
 class Point(NamedTuple):
@@ -79,51 +94,86 @@ def text(value: Any) -> str:
     return str(value)[:MAX_TEXT].encode(errors="replace").decode().replace("\0", " ")
 
 
-def trial_entry(study: StudyState, trial: Trial, live: bool) -> RunRecord:
-    """The run of a trial. `live` says whether any process can still be working on it."""
-    state = "interrupted" if trial.state == "running" and not live else trial.state
+def trial_entry(
+    study: StudyState, version: int, trial: Trial, mark: Mark, honours: Sequence[str]
+) -> RunRecord:
+    """The run of a trial. `honours` has the tags that say it is the best, or on the front."""
     tags = {
-        STUDY_TAG: study.header["id"],
+        **_study_tags(study, version),
         TRIAL_TAG: str(trial.number),
-        STATE_TAG: state,
+        STATE_TAG: mark,
         "tuner.origin": text(trial.origin),
+        **dict.fromkeys(honours, "true"),
     }
     if revision := study.revisions[trial.number]:
         tags[REVISION_TAG] = str(revision)
-    ended = trial.finished or (None if live else trial.started)
-    entry = RunRecord(_trial_name(trial, state), _STATUS[state], trial.started, ended, tags)
-    if state == "running":
+    ended = trial.finished or (None if mark == "running" else trial.started)
+    name = _trial_name(trial, mark) + " (best)" * (BEST_TAG in honours)
+    entry = RunRecord(name, _STATUS[mark], trial.started, ended, tags)
+    if mark == "running":
         # Parameters cannot be changed, and would refuse an objective that logs one its own way.
         tags["tuner.setting"] = text(json.dumps(trial.params, ensure_ascii=False))
         return entry
     if trial.error:
         tags[ERROR_TAG] = text(trial.error)
     if trial.finished is not None:
-        setting = {**study.header["about"]["fixed"], **trial.params}
+        setting = {**_given(study), **trial.params}
         entry.params = {key(name): text(value) for name, value in setting.items()}
-        entry.points = list(_trial_points(trial, setting, trial.finished))
+        entry.points = list(_trial_points(trial, mark, setting, trial.finished))
     return entry
 
 
-def _trial_name(trial: Trial, state: str) -> str:
+def honours(answer: Answer) -> dict[int, list[str]]:
+    """The tags that single out the best trial and those on the Pareto front, by trial."""
+    found = {trial.number: [PARETO_TAG] for trial in answer.front}
+    if answer.best:
+        found.setdefault(answer.best.trial.number, []).append(BEST_TAG)
+    return found
+
+
+def _study_tags(study: StudyState, version: int) -> dict[str, str]:
+    header = study.header
+    return {STUDY_TAG: header["id"], "tuner.name": header["name"], "tuner.version": str(version)}
+
+
+def _given(study: StudyState) -> Params:
+    """What all the trials share: the problem's settings, and the parameters that are fixed."""
+    return {**dict(_flattened(problem_of(study))), **study.header["about"]["fixed"]}
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, float):  # The journal has 2000 as 2000.0, and filters compare text.
+            yield prefix + name, int(value) if value.is_integer() and abs(value) < 1e15 else value
+        else:
+            yield prefix + name, str(value)[:MAX_SETTING]
+
+
+def _trial_name(trial: Trial, mark: Mark) -> str:
     """Such as "012 loss 3.142 afhc ewma": MLflow's table starts with only the names shown."""
-    outcome = state if state != "complete" else "loss" if trial.scored else "look"
-    if state == "complete":
-        outcome += f" {trial.value:.5g}"
+    outcome: str = mark if mark != "complete" else "loss" if trial.scored else "look"
+    if trial.state == "complete":
+        outcome += f" {_brief(trial.value)}"
     choices = [value for value in trial.params.values() if isinstance(value, str)]
     return text(" ".join([f"{trial.number:03d}", outcome, *choices[:3]]))[:100]
 
 
-def _trial_points(trial: Trial, setting: Params, time: float) -> Iterator[Point]:
+def _brief(value: float | None) -> str:
+    return f"{value:.{max(5, digits_to_tell(value, ()))}g}"
+
+
+def _trial_points(trial: Trial, mark: Mark, setting: Params, time: float) -> Iterator[Point]:
+    # Only a full result within the limits may be sorted by `loss`.
+    loss = INFEASIBLE_LOSS if mark == "infeasible" else "loss" if trial.scored else "partial_loss"
     named = {
-        # A look or a pruned trial must not be sorted among the full results.
-        "loss" if trial.scored else "partial_loss": trial.value,
+        loss: trial.value,
         "stderr": trial.stderr,
         "tuner.trial": trial.number,
         "tuner.seconds": trial.duration,
         "tuner.share": trial.share if trial.share < 1 else None,
-        # MLflow sorts parameters as text, so numbers are given as metrics too.
-        **{f"param.{key(name)}": value for name, value in _numeric(setting).items()},
+        **_as_metrics(setting),
         **{metric_key(name): value for name, value in trial.metrics.items()},
     }
     yield from (Point(name, value, time) for name, value in named.items() if value is not None)
@@ -131,37 +181,52 @@ def _trial_points(trial: Trial, setting: Params, time: float) -> Iterator[Point]
         yield Point("intermediate", value, time, step)
 
 
-def _numeric(params: Params) -> dict[str, float]:
-    return {name: value for name, value in params.items() if type(value) in (int, float)}
+def _as_metrics(params: Params) -> dict[str, float]:
+    """The numbers among some parameters, which MLflow would sort and filter as text."""
+    return {f"param.{key(name)}": v for name, v in params.items() if type(v) in (int, float)}
 
 
-def parent_entry(study: StudyState, version: int, live: bool, since: int) -> RunRecord:
-    """The run of the study, with its best-so-far curve from the outcome numbered `since`."""
+def parent_entry(answer: Answer, version: int, live: bool, present: Mapping[str, str]) -> RunRecord:
+    """The run of the study, less the points that a run with the tags `present` already has."""
+    study, best, since = answer.state, answer.best, int(present.get(OUTCOMES_TAG, 0))
     header, closing = study.header, study.closing or {}
-    best, points = _best_so_far(study, since)
-    best, value = study.recommended(best)
-    status = "FINISHED" if closing and not study.running else "KILLED"
-    if status == "FINISHED" and study.trials and best is None:
-        status = "FAILED"
+    is_over = closing and not study.running and not answer.lacks_verdict
+    status = "KILLED" if not is_over else "FAILED" if study.trials and not best else "FINISHED"
     tags = {
-        STUDY_TAG: header["id"],
-        "tuner.fingerprint": header["fingerprint"],
+        **_study_tags(study, version),
+        FINGERPRINT_TAG: header["fingerprint"],
         OUTCOMES_TAG: str(len(study.outcomes)),
+        STATUS_TAG: answer.status,
+        ADVICE_TAG: text(answer.sentences[0]),
         **{f"version.{name}": v for name, v in (study.opening or {}).get("versions", {}).items()},
     }
     if header["changes"]:
         tags["tuner.changes"] = text(header["changes"])
+    if answer.successor:
+        tags[SUPERSEDED_TAG] = str(version_number(answer.successor))
     name = header["name"] if version == 1 else f"{header['name']} v{version}"
     if best is not None:
-        name += f": best {value:.5g} of {len(study.finished)} trials"
-        tags["tuner.best_trial"] = str(best.number)
-        tags["tuner.best_params"] = text(json.dumps(best.params, ensure_ascii=False))
+        outcome = (
+            f"best {_brief(best.value)}" if answer.goal.feasible(best.trial) else "none feasible"
+        )
+        name += f": {outcome} of {len(study.finished)} trials"
+        tags["tuner.best_trial"] = str(best.trial.number)
+        tags["tuner.best_params"] = text(json.dumps(best.trial.params, ensure_ascii=False))
         if not live:  # A tag cannot be taken back along with a batch, and the best still changes.
-            tags |= {f"best.{key(name)}": text(given) for name, given in best.params.items()}
-    status = "RUNNING" if live else status
-    tags[STATE_TAG] = digest([tags, name, study.conclusion, study.attached])
+            tags |= {f"best.{key(name)}": text(given) for name, given in best.trial.params.items()}
+    if answer.findings and answer.findings.recommended:
+        tags[RECOMMENDED_TAG] = answer.findings.recommended
+    if answer.status not in ("running", "finished"):
+        name += f" ({answer.status})"
+    words = text(description.markdown(answer))
+    tags[STATE_TAG] = digest([tags, name, study.conclusion, study.attached, words])
+    tags |= description.tags(words, present)
     last = study.finished[-1].finished if study.finished else header["time"]
     ended = None if live else closing.get("time", last)
+    given = _given(study)
+    points = [Point(name, value, header["time"]) for name, value in _as_metrics(given).items()]
+    points = (points if since == 0 else []) + list(_best_so_far(answer, since))
+    status = "RUNNING" if live else status
     return RunRecord(text(name), status, header["time"], ended, tags, _study_params(study), points)
 
 
@@ -171,21 +236,26 @@ def _study_params(study: StudyState) -> dict[str, str]:
     named = {"seed": identity["seed"], "sampler": identity["sampler"], **goal}
     if identity["data"]:
         named["data_hash"] = identity["data"]
-    named |= study.header["about"]["fixed"]
-    return {key(name): text(value) for name, value in named.items()}
+    return {key(name): text(value) for name, value in (named | _given(study)).items()}
 
 
-def _best_so_far(study: StudyState, since: int) -> tuple[Trial | None, list[Point]]:
-    """A step for each outcome in the order they came. One since withdrawn no longer counts."""
-    goal = Goal(**study.header["identity"]["goal"])
-    best, lowest, points = None, None, []
+def _best_so_far(answer: Answer, since: int) -> Iterator[Point]:
+    """The best value within the limits after each outcome. One since withdrawn no longer counts.
+
+    Under noise the curve ends on the estimate for the best trial, since the luckiest draw is not
+    a value to expect.
+    """
+    study, goal, lowest = answer.state, answer.goal, None
     for step, number in enumerate(study.outcomes):
         trial = study.trials[number]
-        if trial.scored and (lowest is None or goal.rank(trial) < lowest):
-            best, lowest = trial, goal.rank(trial)
-        if step >= since and best and best.value is not None:
-            points.append(Point("best_loss", best.value, trial.finished or trial.started, step))
-    return best, points
+        if trial.scored and goal.feasible(trial):
+            lowest = min(lowest or trial, trial, key=goal.rank)
+        if step >= since and lowest and lowest.value is not None:
+            yield Point("best_loss", lowest.value, trial.finished or trial.started, step)
+    if answer.best and answer.best.estimated:
+        # Of two points at one step, MLflow shows the later.
+        time = max(trial.finished or trial.started for trial in study.trials)
+        yield Point("best_loss", answer.best.value, time + 0.001, len(study.outcomes) - 1)
 
 
 def conclusion_points(conclusion: Mapping[str, Any], section: str) -> Iterator[Point]:

@@ -9,29 +9,43 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from tuner.answer import Answer, mark, problem_of
 from tuner.mirror import client as mlflow
 from tuner.mirror import records
 from tuner.mirror.adoption import adopt, disown
 from tuner.mirror.destination import PARENT_TAG, STUDY_TAG, TRIAL_TAG
 from tuner.mirror.experiment import experiment_for
 from tuner.mirror.place import Place, publish_progress
-from tuner.mirror.records import OUTCOMES_TAG, REVISION_TAG, STATE_TAG, RunRecord
+from tuner.mirror.records import (
+    BEST_TAG,
+    NAME_TAG,
+    OUTCOMES_TAG,
+    PARETO_TAG,
+    RECOMMENDED_TAG,
+    REVISION_TAG,
+    STATE_TAG,
+    SUPERSEDED_TAG,
+    RunRecord,
+)
+from tuner.mirror.supersession import mark_superseded
 from tuner.redaction import redact, secrets_in
+from tuner.samplers import Goal
 from tuner.storage import folders, owners
 from tuner.storage.journal import Reader
 from tuner.storage.state import StudyState
 from tuner.trial import Trial
 
-NAME_TAG = "mlflow.runName"
 VERDICT_TAG = "tuner.verdict"
 FILE_TAG = "tuner.file."
 PARENT_SECONDS = 5.0
 SURELY_ONE_REQUEST = 100
-_BEST_TAGS = ("best.", "tuner.best_")
+_HONOURS = {BEST_TAG, PARETO_TAG}
+_PASSING_TAGS = ("best.", BEST_TAG, PARETO_TAG, RECOMMENDED_TAG, SUPERSEDED_TAG)
+"""How the tags begin that are taken off a run when they no longer hold."""
 
 
 @dataclass
@@ -49,7 +63,8 @@ class StoredRun:
     def holds(self, entry: RunRecord) -> bool:
         """Whether it is up to date. Tags are written last, so the state tag shows that it is."""
         files = (tag for tag in entry.tags if tag.startswith(FILE_TAG))
-        return all(self.tags.get(t) == entry.tags.get(t) for t in (STATE_TAG, PARENT_TAG, *files))
+        telling = (STATE_TAG, PARENT_TAG, BEST_TAG, PARETO_TAG, *files)
+        return all(self.tags.get(tag) == entry.tags.get(tag) for tag in telling)
 
 
 class Mirror:
@@ -68,9 +83,16 @@ class Mirror:
         self._parent_due = 0.0
         self._notes = notes
         self._upload_failed = False
+        self._answered: tuple[tuple[int, bool], Answer] | None = None
+        self._honoured: tuple[int, dict[int, list[str]]] = (0, {})
+        self._others_marked = False
+        self._version = folders.version_number(folder)
         header = self._state.header
-        direction = header["identity"]["goal"]["direction"]
-        Place(redact(uri), self._experiment, direction, header["id"], notes=notes).write(folder)
+        self._goal = Goal(**header["identity"]["goal"])
+        self._place = Place(
+            redact(uri), self._experiment, self._goal.direction, header["id"], notes=notes
+        )
+        self._place.write(folder)
         self._list_runs()
 
     def catch_up(self, live: bool) -> Iterator[int | None]:
@@ -80,21 +102,72 @@ class Mirror:
         objectives may be waiting to log. Otherwise those that no process is running are marked
         as interrupted.
         """
+        state = self._state
         if None not in self._seen:
             self._create(None, self._parent_entry(live=True))
+        if self._place.run != self._seen[None].id:
+            self._place = replace(self._place, run=self._seen[None].id)
+            self._place.write(self._folder)
         for trial in self._unchecked(live):
-            if self._write_trial(trial, live or self._is_being_run(trial)):
+            if self._write_trial(trial, live):
                 yield trial.number
-        state = self._state
         # A process that has closed the study waits to hear that MLflow has its trials.
         awaited = state.closing is not None and state.updates > self._published
-        if awaited or not live or time.monotonic() > self._parent_due:
-            self._parent_due = time.monotonic() + PARENT_SECONDS
-            if self._write_parent(live or any(map(self._is_being_run, state.running))):
-                yield None
-            if state.updates > self._published:
-                publish_progress(self._folder, state.updates)
-                self._published = state.updates
+        if not (awaited or not live or time.monotonic() > self._parent_due):
+            return
+        self._parent_due = time.monotonic() + PARENT_SECONDS
+        is_open = live or any(map(self._is_being_run, state.running))
+        if self._holds_outdated_verdict(is_open):
+            self._replace_parent()
+            yield from self.catch_up(live)
+            return
+        marked = {int(n) for n, run in self._seen.items() if n and run.tags.keys() & _HONOURS}
+        for number in sorted(marked | self._honours(live).keys()):
+            if self._write_trial(state.trials[number], live):
+                yield number
+        if self._write_parent(is_open):
+            yield None
+        if not self._others_marked:
+            mark_superseded(self._client, self._experiment, self._folder)
+            self._others_marked = True
+        if state.updates > self._published:
+            publish_progress(self._folder, state.updates)
+            self._published = state.updates
+
+    def _answer(self, live: bool) -> Answer:
+        now = self._state.updates, live
+        if self._answered is None or self._answered[0] != now:
+            self._answered = now, Answer(self._state, self._folder, live)
+        return self._answered[1]
+
+    def _honours(self, live: bool) -> dict[int, list[str]]:
+        """No trial is singled out while the search goes on, as each change would cost calls."""
+        if live and self._state.closing is None:
+            return {}
+        if self._honoured[0] != self._state.updates:
+            self._honoured = self._state.updates, records.honours(self._answer(live))
+        return self._honoured[1]
+
+    def _holds_outdated_verdict(self, is_open: bool) -> bool:
+        """Whether the parent has figures or files of a verdict that nothing will write over."""
+        state, tags = self._state, self._seen[None].tags
+        digest = folders.digest(state.conclusion)
+        if not problem_of(state) or tags.get(VERDICT_TAG, digest) == digest:
+            return False
+        if state.conclusion is None:
+            return not is_open
+        dropped = (file for file in state.of_verdict if not (self._folder / file).exists())
+        return any(FILE_TAG + records.key(file) in tags for file in dropped)
+
+    def _replace_parent(self) -> None:
+        """Start the study's run afresh, since MLflow cannot take back a metric or an artifact."""
+        old, entry = self._seen[None], self._parent_entry(live=True)
+        ours = ("tuner.", "best.", "version.", "mlflow.")
+        entry.tags |= {tag: value for tag, value in old.tags.items() if not tag.startswith(ours)}
+        self._client.delete_run(old.id)
+        self._create(None, entry)
+        self._asked = self._told = 0
+        self._parent_due = 0.0
 
     def _is_being_run(self, trial: Trial) -> bool:
         owner = self._state.owners.get(trial.number)
@@ -129,7 +202,9 @@ class Mirror:
 
     def _write_trial(self, trial: Trial, live: bool) -> bool:
         number = str(trial.number)
-        entry = records.trial_entry(self._state, trial, live)
+        marked = mark(self._state, self._goal, trial, live or self._is_being_run(trial))
+        honours = self._honours(live).get(trial.number, [])
+        entry = records.trial_entry(self._state, self._version, trial, marked, honours)
         entry.tags[PARENT_TAG] = self._seen[None].id
         started_by = f"{self._state.header['id']}/{number}"
         logged = trial.number in self._state.logged
@@ -142,15 +217,15 @@ class Mirror:
             del self._seen[number]
         created = number not in self._seen
         seen = self._create(number, entry) if created else self._seen[number]
-        if logged and trial.finished and not seen.holds(entry):
+        if logged and trial.finished and seen.tags.get(STATE_TAG) != marked:
             adopt(self._client, started_by, self._state.reruns[trial.number] + 1, seen.id, entry)
         return self._update(seen, entry) or created
 
     def _parent_entry(self, live: bool) -> RunRecord:
         seen = self._seen.get(None)
-        since = int(seen.tags.get(OUTCOMES_TAG, 0)) if seen else 0
-        version = folders.version_number(self._folder)
-        entry = records.parent_entry(self._state, version, live, since)
+        entry = records.parent_entry(
+            self._answer(live), self._version, live, seen.tags if seen else {}
+        )
         if outer := self._within or (seen and seen.tags.get(PARENT_TAG)):
             entry.tags[PARENT_TAG] = outer
         return entry
@@ -165,10 +240,6 @@ class Mirror:
                 # MLflow cannot delete a curve, and would draw two of one name as a zigzag.
                 section = f"verdict {state.verdicts}/" if VERDICT_TAG in seen.tags else ""
                 entry.points += records.conclusion_points(state.conclusion, section)
-            for tag in [tag for tag in seen.tags if tag.startswith(_BEST_TAGS)]:
-                if tag not in entry.tags:
-                    self._client.delete_tag(seen.id, tag)
-                    del seen.tags[tag]
         if not (live and self._upload_failed):
             self._upload_files(seen, entry, live)
         return self._update(seen, entry)
@@ -180,12 +251,14 @@ class Mirror:
         inputs = [partial(client.log_dict, seen.id, header["identity"], "identity.json")]
         inputs += [partial(client.log_text, seen.id, source, "study.toml")] if source else []
         uploads[f"{FILE_TAG}identity.json"] = header["id"], inputs
-        for file, mark in self._state.attached.items():
-            if (path := self._folder / file).exists():
+        state = self._state
+        outdated = state.of_verdict if problem_of(state) and not state.conclusion else ()
+        for file, content in state.attached.items():
+            if file not in outdated and (path := self._folder / file).exists():
                 upload = partial(client.log_artifact, seen.id, str(path))
-                uploads[FILE_TAG + records.key(file)] = mark, [upload]
-        for tag, (mark, calls) in uploads.items():
-            if seen.tags.get(tag) == folders.digest(mark):
+                uploads[FILE_TAG + records.key(file)] = content, [upload]
+        for tag, (content, calls) in uploads.items():
+            if seen.tags.get(tag) == folders.digest(content):
                 continue
             try:
                 for call in calls:
@@ -198,7 +271,7 @@ class Mirror:
                         f"{self._folder}, and `tuner sync` tries again."
                     )
                 break
-            entry.tags[tag] = folders.digest(mark)
+            entry.tags[tag] = folders.digest(content)
 
     def _is_news(self, tag: str, content: object, entry: RunRecord) -> bool:
         """Whether the parent lacks some content. The entry will record that it has it."""
@@ -229,6 +302,12 @@ class Mirror:
     def _update(self, seen: StoredRun, entry: RunRecord) -> bool:
         stale = not seen.holds(entry)
         if stale:
+            for tag in [tag for tag in seen.tags if tag.startswith(_PASSING_TAGS)]:
+                if tag not in entry.tags:
+                    self._client.delete_tag(seen.id, tag)
+                    del seen.tags[tag]
+            if seen.tags.get(STATE_TAG) == entry.tags[STATE_TAG]:  # Only its tags have changed.
+                entry = replace(entry, params={}, points=[])
             wanted = {**entry.tags, NAME_TAG: entry.name}
             tags = {tag: value for tag, value in wanted.items() if seen.tags.get(tag) != value}
             self._log(seen.id, entry, tags)

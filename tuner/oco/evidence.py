@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -151,12 +151,15 @@ class Evidence(Generic[F]):
         """A chart of the running sums of each contender's values (scenarios, scored rounds)."""
         rounds = np.arange(self.episode.first, self.episode.rounds) + 1
         sums = {name: each.mean(0).cumsum(0).numpy(force=True) for name, each in values.items()}
+        series = [Series.of(self.label(name), rounds, y) for name, y in sums.items()]
+        places, _ = self.places([at - 1 for at in series[0].x])
         return Chart(
             key=key,
             title=title,
             x_label=self.round_label,
             y_label=y_label + (", mean of scenarios" if self.episode.scenarios > 1 else ""),
-            series=[Series.of(self.label(name), rounds, y) for name, y in sums.items()],
+            series=series,
+            times=[place for place in places if isinstance(place, str)],
             caption=caption,
             stepped=True,
         )
@@ -185,7 +188,7 @@ class Evidence(Generic[F]):
         """What a chart calls a contender."""
         return self.family.default_label if key == "default" else key.replace("_", " ")
 
-    def places(self, rounds: range) -> tuple[list[Any], str]:
+    def places(self, rounds: Sequence[int]) -> tuple[list[Any], str]:
         """Where some rounds lie on a chart's axis, as dates if they have any, and its label."""
         trace = self.family.split.trace
         if trace is None or trace.times is None:

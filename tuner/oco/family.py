@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from oco_core.errors import OcoError, SettingError, SolverError
 from oco_core.predictors import Predictor
 from oco_core.predictors.expanding_window import ExpandingWindow, refit_on_expanding_window
-from tuner.errors import InputError
 from tuner.execution.outcomes import describe
+from tuner.oco.devices import device_of
 from tuner.oco.search import Component
 from tuner.oco.split import Episode, Split
 from tuner.studyfile.document import StudyFile
@@ -137,13 +136,7 @@ class Family(ABC):
         self.identity: dict[str, Any] = {}
         self.notes: list[str] = []
         self._looks: dict[float, Episode] = {}
-        try:
-            self.device = torch.empty(0, device=file.head.device).device
-        except (RuntimeError, AssertionError, ImportError) as error:
-            raise InputError(
-                f"{file.place} has device = {file.head.device!r}, which PyTorch cannot use here: "
-                f'{str(error).splitlines()[0]}. Write "cpu", or remove the key.'
-            ) from None
+        self.device = device_of(file)
 
     @abstractmethod
     def rollout(self, algorithm: Any, predictor: Predictor, episode: Episode) -> Rollout:

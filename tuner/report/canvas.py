@@ -23,7 +23,7 @@ INK, MUTED, GREY = "#1c2430", "#5d6877", "#98a2b0"
 BLUE, ORANGE, GREEN, PINK, RED = "#0a66b2", "#e08a00", "#009e73", "#b8569a", "#d03b20"
 PALETTE = (BLUE, ORANGE, GREEN, PINK, "#56b4e9", RED, "#6a4fb3", "#8a6d3b", INK, GREY)
 
-HALF, FULL = 5.4, 11.2  # These are widths in inches, for a page with two columns.
+HALF, FULL = 4.8, 10.0  # These are widths in inches, for a page with two columns.
 LETTERS_PER_INCH = 13
 MAX_VECTOR_POINTS = 700
 
@@ -71,12 +71,17 @@ class ReportFigure(Figure):
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure, with its key among a study's figures and the caption that the page gives it."""
+    """A figure, with its key among a study's figures and the caption that the page gives it.
+
+    Attributes:
+        narrow: For a wide figure, the same content at half the width, for a phone.
+    """
 
     key: str
     title: str
     figure: Figure
     caption: str = ""
+    narrow: Figure | None = None
 
     @property
     def wide(self) -> bool:
@@ -126,7 +131,7 @@ def jitter(count: int) -> np.ndarray:
 
 def name_rows(axes: Axes, names: Sequence[str]) -> float:
     """Label rows 0, 1 and so on from the top, and return the inches that they need."""
-    axes.set_yticks(np.arange(len(names)), [shortened(name, 32) for name in names])
+    axes.set_yticks(np.arange(len(names)), [shortened(name, 28) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(False)
     axes.grid(axis="x")

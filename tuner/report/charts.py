@@ -1,13 +1,15 @@
 """Drawing the charts that a task hands over as plain data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from tuner.findings import Chart, number
 from tuner.report import canvas
@@ -16,6 +18,12 @@ from tuner.report.scales import LARGEST, Scale, shared_scale
 
 MAX_BARS = 24
 MAX_MARKED_POINTS = 30
+MAX_NARROW_POINTS = 100
+_DATE_FORMATS: dict[str, Any] = {
+    "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"],
+    "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"],
+    "show_offset": False,
+}
 
 
 class Colours(dict[str, str]):
@@ -41,19 +49,27 @@ def draw(chart: Chart, colours: Colours, log_y: bool = False, dashed: str = "") 
     owners = [series.label.removesuffix(dashed) for series in chart.series]
     palette = colours.assign(owners)
     if chart.kind == "lines":
-        return _lines(chart, values, palette, owners, log_y)
+        lines = partial(_lines, chart, values, palette, owners, log_y)
+        if chart.stepped or chart.log_x or max(map(len, values), default=0) <= MAX_NARROW_POINTS:
+            return lines(canvas.HALF)
+        return replace(lines(canvas.FULL), narrow=lines(canvas.HALF).figure)
     if chart.kind == "bars":
         return _bars(chart, values, list(colours.assign([s.label for s in chart.series]).values()))
     return _spread(chart, values, [palette[owner] for owner in owners])
 
 
 def _lines(
-    chart: Chart, values: list[np.ndarray], palette: dict[str, str], owners: list[str], log_y: bool
+    chart: Chart,
+    values: list[np.ndarray],
+    palette: dict[str, str],
+    owners: list[str],
+    log_y: bool,
+    width: float,
 ) -> Picture:
-    places = [_places(series.x) for series in chart.series]
+    places = [_places(chart.times or series.x) for series in chart.series]
     dated = any(x.dtype == object for x in places)
-    detailed = not (chart.stepped or chart.log_x) and max(map(len, values), default=0) > 100
-    axes = new_axes(chart.x_label, chart.y_label, canvas.FULL if dated or detailed else canvas.HALF)
+    detailed = not chart.stepped and max(map(len, values), default=0) > MAX_NARROW_POINTS
+    axes = new_axes("" if dated else chart.x_label, chart.y_label, width)
     scale, shown = shared_scale(values, log_y)
     for at, series in enumerate(chart.series):
         axes.plot(
@@ -69,7 +85,13 @@ def _lines(
         )
     scale.apply(axes.yaxis)
     if dated:
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        locator = AutoDateLocator(minticks=2, maxticks=int(width) + 2)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, **_DATE_FORMATS))
+        first, last = min(x[0] for x in places), max(x[-1] for x in places)
+        axes.set_xlabel(
+            f"{_day(first)} to {_day(last)}" if first.date() < last.date() else _day(first)
+        )
         axes.margins(x=0.01)
     else:
         every = np.concatenate([list(chart.marks.values()), *places])
@@ -125,6 +147,10 @@ def _spread(chart: Chart, values: list[np.ndarray], colours: list[str]) -> Pictu
     scale.apply(axes.xaxis, 4)
     _mark(axes, chart)
     return finish(axes, chart.key, chart.title, chart.caption, 1.5 * name_rows(axes, names))
+
+
+def _day(time: datetime) -> str:
+    return f"{time.day} {time:%b %Y}"
 
 
 def _mark(axes: Axes, chart: Chart) -> None:

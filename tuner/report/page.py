@@ -1,5 +1,6 @@
 """One self-contained HTML page, made of a verdict, tables and pictures."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from matplotlib.figure import Figure
 from tuner.errors import InputError
 from tuner.notes import redact
 from tuner.report.canvas import Picture
+from tuner.report.tables import TextTable
+from tuner.report.terms import terms_in
 
 _TEMPLATES = Environment(
     loader=PackageLoader("tuner.report"),
@@ -28,7 +31,7 @@ class Page:
 
     Attributes:
         facts: Short phrases to put under the title.
-        verdict: Sentences, of which the first is the headline.
+        verdict: Paragraphs. The first sentence says what to do, and is set as the headline.
         sections: The tables and pictures under each heading. None and empty tables are left out.
         source: The text of the study file.
     """
@@ -41,11 +44,35 @@ class Page:
 
     def html(self, *, whole: bool = True) -> str:
         """Render a whole document, or else an element to put in another."""
-        return _TEMPLATES.get_template("page.html").render(page=self, whole=whole)
+        verdict = [*re.split(r"(?<=\.) (?=[A-Z])", self.verdict[0], maxsplit=1), *self.verdict[1:]]
+        template = _TEMPLATES.get_template("page.html")
+        return template.render(page=self, verdict=verdict, terms=self._terms(), whole=whole)
+
+    def _terms(self) -> dict[str, dict[str, str]]:
+        """For each section shown, the terms that the page uses there for the first time."""
+        found: dict[str, dict[str, str]] = {}
+        words, explained = list(self.verdict), set[str]()
+        for title, items in self.sections.items():
+            if any(items):
+                words += [word for item in items if item for word in _words(item)]
+                used = terms_in("\n".join([title, *words]))
+                found[title] = {term: used[term] for term in used if term not in explained}
+                words, explained = [], explained | used.keys()
+        return found
 
     def figures(self) -> dict[str, Figure]:
         items = (item for section in self.sections.values() for item in section)
         return {item.key: item.figure for item in items if isinstance(item, Picture)}
+
+
+def _words(item: object) -> list[str]:
+    """The text of a table or a picture."""
+    if isinstance(item, TextTable):
+        return [item.title, *item.columns, *(cell for row in item.rows for cell in row)]
+    assert isinstance(item, Picture)
+    legends = (text.get_text() for legend in item.figure.legends for text in legend.get_texts())
+    labels = (axes.get_ylabel().replace("\n", " ") for axes in item.figure.axes)
+    return [item.title, item.caption, *legends, *labels]
 
 
 def save(path: Path, text: str) -> Path:

@@ -2,7 +2,8 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.axes import Axes
 
 from tuner.findings import number
 from tuner.report import canvas
-from tuner.report.canvas import BLUE, FULL, GREEN, Picture, dots, shortened, wrapped
+from tuner.report.canvas import BLUE, GREEN, HALF, Picture, dots, shortened, wrapped
 from tuner.report.scales import Scale
 from tuner.report.search import BEST, FAILED, plot_trials, values_of
 from tuner.results import Results
@@ -18,7 +19,7 @@ from tuner.samplers.explain import Slice
 from tuner.space import Choice, Space
 from tuner.space.parameters import Parameter, Range
 
-MAX_PANELS = 12
+MAX_PANELS, COLUMNS = 12, 2
 MAX_OPTIONS_NAMED = 12
 _STRIP = 0.18  # The acquisition function has this share of a panel's height, under the rest.
 
@@ -30,8 +31,29 @@ def searched(space: Space) -> list[str]:
 
 def surrogate(
     study: Results, names: Sequence[str], slices: dict[str, Slice], scale: Scale, label: str
-) -> Picture:
+) -> list[Picture]:
     """Draw every trial against each parameter, and the posterior along it at the best trial."""
+    return _in_parts(names, lambda part: _surrogate(study, part, slices, scale, label))
+
+
+def failures(study: Results, names: Sequence[str]) -> list[Picture]:
+    """Draw the failed trials and the others along each parameter."""
+    return _in_parts(names, lambda part: _failures(study, part))
+
+
+def _in_parts(names: Sequence[str], draw: Callable[[Sequence[str]], Picture]) -> list[Picture]:
+    """Draw many parameters as two pictures, which sit side by side or, on a phone, in turn."""
+    shown, left_out = names[:MAX_PANELS], max(len(names) - MAX_PANELS, 0)
+    if len(shown) <= MAX_PANELS // 2:
+        return [draw(shown)]
+    first, second = draw(shown[: MAX_PANELS // 2]), draw(shown[MAX_PANELS // 2 :])
+    caption = f"{left_out:,} more parameters are not shown." * bool(left_out)
+    return [first, replace(second, key=f"{second.key}.1", caption=caption)]
+
+
+def _surrogate(
+    study: Results, names: Sequence[str], slices: dict[str, Slice], scale: Scale, label: str
+) -> Picture:
     panels, best = _panels(study.space, names, label), study.best
     for name, axes in panels.items():
         parameter = study.space.parameters[name]
@@ -44,18 +66,17 @@ def surrogate(
         if name in slices:
             _posterior(axes, _places(parameter, slices[name].values), slices[name], scale)
         if name in best.params:
-            dots(axes, _places(parameter, [best.params[name]]), [best.value], "chosen", **BEST)
+            dots(axes, _places(parameter, [best.params[name]]), [best.value], "best", **BEST)
     sentences = ["Dots are all the trials, whatever their other parameters."] * (len(names) > 1)
     if slices and sentences:
-        sentences.insert(0, "Each curve moves one parameter, with the others as chosen.")
+        sentences.insert(0, "Each curve moves one parameter, with the others as in the best trial.")
     if slices:
         sentences.append("Green, scaled to its panel, is where another trial should gain most.")
     title = "What the surrogate believes" if slices else "Trials by parameter"
-    return _finish(axes, names, "surrogate", title, " ".join(sentences), height=1.9)
+    return _finish(axes, names, "surrogate", title, " ".join(sentences), height=1.4)
 
 
-def failures(study: Results, names: Sequence[str]) -> Picture:
-    """Draw the failed trials and the others along each parameter."""
+def _failures(study: Results, names: Sequence[str]) -> Picture:
     rows: list[tuple[Any, Any]] = [(("complete", "pruned"), {"alpha": 0.7}), (("failed",), FAILED)]
     for name, axes in _panels(study.space, names, "").items():
         for row, (states, look) in enumerate(rows):
@@ -71,10 +92,9 @@ def failures(study: Results, names: Sequence[str]) -> Picture:
 
 def _panels(space: Space, names: Sequence[str], y_label: str) -> dict[str, Axes]:
     """Make a grid of plots, with one parameter along each and y labels in the first column."""
-    figure, names, panels = canvas.ReportFigure((FULL, 3)), names[:MAX_PANELS], {}
-    rows = math.ceil(len(names) / 4)
+    figure, panels, rows = canvas.ReportFigure((HALF, 3)), {}, math.ceil(len(names) / COLUMNS)
     columns = math.ceil(len(names) / rows)
-    grid, width = figure.add_gridspec(rows, columns), (FULL - 1) / columns - 0.2
+    grid, width = figure.add_gridspec(rows, columns), (HALF - 1) / columns - 0.1
     for at, name in enumerate(names):
         axes = panels[name] = figure.add_subplot(grid[at], xlabel=wrapped(name, width))
         axes.set_ylabel("" if at % columns else wrapped(y_label, 2))
@@ -83,7 +103,7 @@ def _panels(space: Space, names: Sequence[str], y_label: str) -> dict[str, Axes]
         parameter = space.parameters[name]
         if isinstance(parameter, Range):
             scale = Scale.around([parameter.low, parameter.high], parameter.log)
-            scale.apply(axes.xaxis, 3 if width < 3 else 5, 0.04, type(parameter.usual()) is int)
+            scale.apply(axes.xaxis, 2 if width < 3 else 5, 0.04, type(parameter.usual()) is int)
         elif isinstance(parameter, Choice):
             codes = range(0, parameter.size, math.ceil(parameter.size / MAX_OPTIONS_NAMED))
             labels = [shortened(number(parameter.labels[code]), 20) for code in codes]
@@ -98,11 +118,9 @@ def _panels(space: Space, names: Sequence[str], y_label: str) -> dict[str, Axes]
 def _finish(
     axes: Axes, names: Sequence[str], key: str, title: str, caption: str, height: float
 ) -> Picture:
-    if len(names) > MAX_PANELS:
-        caption += f" {len(names) - MAX_PANELS:,} more parameters are not shown."
-    rows = math.ceil(min(len(names), MAX_PANELS) / 4)
-    is_upright = any(each.xaxis.majorTicks[0].label1.get_rotation() for each in axes.figure.axes)
-    return canvas.finish(axes, key, title, caption, rows * (height + 0.6) + is_upright - 0.5)
+    rows = math.ceil(len(names) / COLUMNS)
+    upright = sum(bool(each.xaxis.majorTicks[0].label1.get_rotation()) for each in axes.figure.axes)
+    return canvas.finish(axes, key, title, caption, rows * (height + 0.6) + upright - 0.5)
 
 
 def _places(parameter: Parameter, values: Sequence[Any]) -> np.ndarray:

@@ -54,7 +54,7 @@ def progress(study: Results, scale: Scale, label: str) -> Picture:
     partial = [trial for trial in trials if trial.state == "complete" and not trial.scored]
     groups: list[tuple[str, list[Trial], dict[str, Any]]] = [
         ("trial", within, {}),
-        ("outside the limits", [t for t in trials if t.scored and not goal.feasible(t)], HOLLOW),
+        ("infeasible", [t for t in trials if t.scored and not goal.feasible(t)], HOLLOW),
         ("pruned", [t for t in trials if t.state == "pruned"], {**HOLLOW, "color": PINK}),
         ("cheap look", partial, {"markersize": 2.5, "color": PINK}),
     ]
@@ -67,7 +67,7 @@ def progress(study: Results, scale: Scale, label: str) -> Picture:
         record = np.append(record, record[-1]).clip(*scale.padded(1))
         numbers = [*(trial.number for trial in within), trials[-1].number]
         axes.step(numbers, record, where="post", color=BLUE, label="best so far")
-    dots(axes, [best.number], [best.value], f"chosen: trial {best.number}", **BEST)
+    dots(axes, [best.number], [best.value], f"best: trial {best.number}", **BEST)
     Scale(0, max(len(trials) - 1, 1)).apply(axes.xaxis, 6, margin=0.03, whole=True)
     scale.apply(axes.yaxis)
     caption = f"As the search measured them; {'lower' if goal.sign > 0 else 'higher'} is better."
@@ -101,9 +101,7 @@ def _front(study: Results, first: str, second: str, key: str) -> Picture:
         scale.apply(axis)
         shown &= scale.holds(points[at])
     dots(axes, points[0, shown & within], points[1, shown & within], "trial")
-    dots(
-        axes, points[0, shown & ~within], points[1, shown & ~within], "outside the limits", **HOLLOW
-    )
+    dots(axes, points[0, shown & ~within], points[1, shown & ~within], "infeasible", **HOLLOW)
     if len(goal.objectives) == 2:
         axes.step(front[0], front[1], where="post", color=BLUE, linewidth=1)
     dots(axes, front[0], front[1], "on the front", color=BLUE, markersize=6)
@@ -123,8 +121,8 @@ def _limit(study: Results, name: str, label: str) -> Picture:
     scale = Scale.of_results(y, goal.sign).including(study.best.value)
     x, within = x.clip(*across.padded()), np.array(list(map(goal.feasible, scored)))
     plot_trials(axes, scale, x[within], y[within], "trial")
-    plot_trials(axes, scale, x[~within], y[~within], "outside the limits", **HOLLOW)
-    dots(axes, [best], [study.best.value], "chosen", **BEST)
+    plot_trials(axes, scale, x[~within], y[~within], "infeasible", **HOLLOW)
+    dots(axes, [best], [study.best.value], "best", **BEST)
     for end in ends:
         axes.axvline(end, color=GREY, linestyle="--", linewidth=1, label="limit")
     across.apply(axes.xaxis)

@@ -1,23 +1,28 @@
 """The report of one study: which sentences, tables and pictures it has."""
 
 import os
-from collections import Counter
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from pydantic import ValidationError
 
+from tuner.answer import Answer
 from tuner.errors import InputError
-from tuner.findings import Chart, Findings, Series, number
+from tuner.findings import Chart, Findings, Series
 from tuner.notes import counted
 from tuner.outputs import check_output
 from tuner.report import charts, parameters, search
 from tuner.report import study_tables as tables
-from tuner.report.canvas import Picture, shortened, style
+from tuner.report.canvas import Picture, style
+from tuner.report.causes import causes_table
 from tuner.report.page import Page, save
 from tuner.report.scales import Scale
 from tuner.results import Results
 from tuner.samplers import explain
+
+_HOW_TO_DEPLOY = (
+    "The controller is in the study's folder. `tuner control controller.json` runs it: give it "
+    "each new reading on a line, and it answers with the next decision."
+)
 
 
 def write_report(study: Results, path: str | os.PathLike[str] | None = None) -> Path:
@@ -41,60 +46,40 @@ def figures(study: Results) -> dict[str, Figure]:
 
 @style()
 def _page(study: Results) -> Page:
-    try:
-        findings = Findings.model_validate(study.findings)
-    except ValidationError:  # The study has no verdict, or one in the user's own form.
-        findings = None
-    label, found = study.value_label, study.recommendation
-    if findings and not study.goal.objectives:
-        label = findings.goal_label or findings.loss_label
-    known, colours = findings or Findings(headline=""), charts.Colours()
-    colours.assign([row.label for row in known.rows])
+    answer = study.answer
+    findings, colours = answer.findings or Findings(headline=""), charts.Colours()
+    colours.assign([row.label for row in findings.rows])
+    drawn = [charts.draw(_named(c, findings), colours) for c in findings.charts if c.series]
     sections: dict[str, list[object]] = {
-        "": [
-            tables.held_out_table(known),
-            tables.series_table(known),
-            found and tables.setting_table(study, known),
+        "": [tables.held_out_table(findings), tables.series_table(findings)],
+        "On the held-out data": list(drawn),
+        "The search": [
+            answer.best and tables.setting_table(study, answer),
+            causes_table(study.trials),
+            *_search_pictures(study, answer.value_label),
         ],
-        "The search": [*_search_pictures(study, label), tables.causes_table(study.trials)],
-        "How the setting behaves": [charts.draw(c, colours) for c in known.charts if c.series],
         "Details": [
-            found and tables.best_table(study, label),
-            tables.figures_table(known),
-            tables.baselines_table(known),
+            answer.best and tables.best_table(study, answer),
+            tables.figures_table(findings),
+            tables.baselines_table(findings),
         ],
     }
-    verdict = _verdict(study, findings, label)
-    return Page(study.name, _facts(study), verdict, sections, study.about.source)
+    verdict = answer.sentences
+    if findings.recommended and "controller.json" in answer.state.attached:
+        verdict.append(_HOW_TO_DEPLOY)
+    return Page(study.name, _facts(study, answer), verdict, sections, study.about.source)
 
 
-def _verdict(study: Results, findings: Findings | None, label: str) -> list[str]:
-    found, trials = study.recommendation, study.trials
-    failed = [trial for trial in trials if trial.state == "failed"]
-    if found is None:
-        if failed and len(failed) == len(trials):
-            which = "The only trial" if len(failed) == 1 else f"All {len(failed):,} trials"
-            cause = f"The last cause was: {shortened(failed[-1].error, 600)}"
-            return [f"{which} failed, so there is no setting to recommend.", cause]
-        return ["No trial is complete yet, so there is no setting to recommend."]
-    remarks = [f"{len(failed):,} of {counted(len(trials), 'trial')} failed."] if failed else []
-    if len(trials) == 1:
-        remarks.append("There was only one trial, so nothing has been compared with it.")
-    if findings:
-        return [findings.headline, *findings.remarks, *remarks]
-    error = f" ± {number(found.stderr)}" if found.stderr else ""
-    headline = f"The best {label} is {number(found.value)}{error}, in trial {found.trial.number}."
-    if len(study.goal.objectives) > 1:
-        headline = f"The Pareto front holds {counted(len(study.pareto), 'trial')}. {headline}"
-    return [headline, *study.cautions, *remarks]
+def _named(chart: Chart, findings: Findings) -> Chart:
+    """A chart that calls each contender what the table calls it."""
+    labels = {row.key.replace("_", " "): row.label for row in findings.rows}
+    series = [s.model_copy(update={"label": labels.get(s.label, s.label)}) for s in chart.series]
+    return chart.model_copy(update={"series": series})
 
 
-def _facts(study: Results) -> list[str]:
-    states, data = Counter(trial.state for trial in study.trials), study.about.data
-    facts = [counted(len(study.trials), "trial")]
-    facts += [
-        f"{states[s]:,} {s}" for s in ("failed", "pruned", "withdrawn", "running") if states[s]
-    ]
+def _facts(study: Results, answer: Answer) -> list[str]:
+    facts, data = [counted(len(study.trials), "trial")], study.about.data
+    facts += answer.counts_in_words if answer.counts["complete"] < len(study.trials) else []
     facts += [f"sampler {study.sampler.name}", f"seed {study.seed}"]
     return facts + ([f"{data['name']}, {counted(data['rows'], 'row')}"] if data else [])
 
@@ -112,9 +97,9 @@ def _search_pictures(study: Results, label: str) -> list[Picture]:
         names.sort(key=lambda name: -shares.get(name, 0))
         active = [name for name in names if not model or name in model.best]
         if active and len(values) > 1:
-            pictures.append(parameters.surrogate(study, active, slices, scale, label))
+            pictures += parameters.surrogate(study, active, slices, scale, label)
     if names and any(trial.state == "failed" for trial in study.trials):
-        pictures.append(parameters.failures(study, names))
+        pictures += parameters.failures(study, names)
     return pictures
 
 

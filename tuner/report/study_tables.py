@@ -1,51 +1,61 @@
 """The tables of a study's report."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+import math
+from collections.abc import Iterator, Mapping
+from itertools import islice, pairwise
 from typing import Any
 
-from tuner.findings import Findings, Row, in_words, number, standing
+from tuner.answer import Answer, written
+from tuner.findings import Findings, Row, digits_to_tell, in_words, number, standing, told_apart
 from tuner.report.canvas import shortened
 from tuner.report.parameters import searched
 from tuner.report.tables import METRIC_NAMES, TIES, TextTable, interval_text, metrics_beside
 from tuner.results import Results
+from tuner.samplers import Goal
 from tuner.space import Choice
 from tuner.space.parameters import Parameter, Range
-from tuner.trial import Trial
 
-MAX_BEST, MAX_FRONT, MAX_CAUSES, MAX_COLUMNS, MAX_FIGURES = 10, 50, 10, 12, 60
+MAX_BEST, MAX_FRONT, MAX_COLUMNS, MAX_FIGURES = 10, 50, 12, 60
 EDGE = 0.01  # A value within this share of its range from an end is said to be at that end.
 
 
-def setting_table(study: Results, findings: Findings) -> TextTable:
-    """Show the winner's setting beside the default and the range that was searched."""
-    best = study.best
-    setting = findings.setting or study.space.to_json(best.params)
+def setting_table(study: Results, answer: Answer) -> TextTable:
+    """Show the best trial's setting beside the default and the range that was searched."""
+    best, space, findings = study.best, study.space, answer.findings or Findings(headline="")
+    setting = findings.setting or space.to_json(best.params)
     defaults = [row.params for row in findings.rows if row.key == "default"]
-    default = defaults[0] if defaults else study.space.to_json(study.space.defaults())
+    shown = {"tuned" if findings.rows else "best": setting}
+    shown |= {"default": defaults[0] if defaults else space.to_json(space.defaults())}
+    texts = {key: written(space, params) for key, params in shown.items() if params}
+    names = searched(space)
+    varied = [name for name in setting if name in names or name.endswith(".kind") or not names]
     rows = [
         [
             name,
-            _cell(value),
-            *([_cell(default[name]) if name in default else ""] if default else []),
-            _range(study.space.parameters.get(name), value),
+            *(shortened(text.get(name, ""), 120) for text in texts.values()),
+            _range(space.parameters.get(name), setting[name]),
         ]
-        for name, value in setting.items()
+        for name in varied
     ]
-    columns = ["parameter", "chosen", *(["default"] if default else []), "searched"]
-    return TextTable(
-        f"The setting (trial {best.number})", columns, rows, words=(0, len(columns) - 1)
-    )
+    columns = ["parameter", *(_deployed(key, key, findings) for key in texts), "searched"]
+    fixed = in_words({name: value for name, value in setting.items() if name not in varied})
+    note = fixed and f"Not searched: {shortened(fixed, 1000)}."
+    title = f"The search's best setting (trial {best.number})"
+    return TextTable(title, columns, rows, note, words=(0, len(columns) - 1))
+
+
+def _deployed(label: str, key: str, findings: Findings) -> str:
+    return label + " (deploy)" * (key == findings.recommended)
 
 
 def held_out_table(findings: Findings) -> TextTable:
     """Show each contender on the data that the search never saw."""
     metrics = metrics_beside(findings.loss_label, (row.metrics for row in findings.rows))
+    if "competitive_ratio" in metrics:  # A static action is no yardstick for following a signal.
+        metrics = [name for name in metrics if name != "regret"]
     rows = [
         [
-            row.label + " (deploy)" * (row.key == findings.recommended),
+            _deployed(row.label, row.key, findings),
             "failed" if row.error else number(row.loss),
             *(number(row.metrics.get(name)) for name in metrics),
             interval_text(row.saving),
@@ -56,7 +66,7 @@ def held_out_table(findings: Findings) -> TextTable:
     columns = ["", findings.loss_label, *map(METRIC_NAMES.__getitem__, metrics)]
     return TextTable(
         f"On {findings.judged_on}, which the search never saw",
-        [*columns, "above tuned (95%)", ""],
+        [*columns, "above tuned (95% interval)", ""],
         rows,
         TIES,
         words=(0, len(columns) + 1),
@@ -82,14 +92,21 @@ def series_table(findings: Findings) -> TextTable:
         "series",
         findings.loss_label,
         findings.rival.label if findings.rival else "",
-        "saving (95%)",
+        "saving (95% interval)",
         "",
     ]
     return TextTable("Each series on the held-out rounds", columns, rows, words=(0, 4))
 
 
 def baselines_table(findings: Findings) -> TextTable:
-    rows = [[row.label, in_words(row.params)] for row in findings.rows if row.params]
+    """Show each contender's setting, or how it differs from the tuned one if that is shorter."""
+    rows, tuned = [], findings.setting
+    for row in (row for row in findings.rows if row.params):
+        changed = {name: value for name, value in row.params.items() if tuned.get(name) != value}
+        text = in_words(row.params)
+        if row.key != "tuned" and row.params.keys() == tuned.keys():
+            text = f"as tuned, but {in_words(changed)}" if changed else "as tuned"
+        rows.append([_deployed(row.label, row.key, findings), text])
     return TextTable("The contenders' settings", ["", "setting"], rows, words=(0, 1))
 
 
@@ -101,68 +118,59 @@ def figures_table(findings: Findings) -> TextTable:
     return TextTable("Other results", ["", "value"], rows, note)
 
 
-def best_table(study: Results, label: str) -> TextTable:
-    """Show the Pareto front, or the best few trials."""
-    if len(study.goal.objectives) > 1:
-        front = study.pareto
-        return _trials(study, "Trials on the Pareto front", front[:MAX_FRONT], label)
-    ranked = sorted((trial for trial in study.trials if trial.scored), key=study.goal.rank)
-    return _trials(study, "The best trials", ranked[:MAX_BEST], label)
-
-
-def causes_table(trials: Sequence[Trial]) -> TextTable:
-    """Show why trials failed. Messages that differ only in their numbers count as one cause."""
-    causes = defaultdict(list)
-    for trial in trials:
-        if trial.state == "failed":
-            causes[re.sub(r"\d+", "", trial.error or "")].append(trial)
-    commonest = sorted(causes.values(), key=len, reverse=True)[:MAX_CAUSES]
-    rows = [
-        [f"{len(group):,}", str(group[0].number), shortened(group[0].error, 600)]
-        for group in commonest
-    ]
-    return TextTable("Why trials failed", ["trials", "first", "cause"], rows, words=(2,))
-
-
-def _trials(study: Results, title: str, trials: list[Trial], label: str) -> TextTable:
-    goal = study.goal
+def best_table(study: Results, answer: Answer, with_settings: bool = True) -> TextTable:
+    """Show the Pareto front, or else the best few trials. Infeasible ones come last, marked."""
+    goal, label, best = study.goal, answer.value_label, answer.best
+    assert best
+    trials = answer.front[:MAX_FRONT] or answer.ranked[:MAX_BEST]
     metrics = [name for name in goal.metrics if name != label]
     used = [name for name in searched(study.space) if any(name in t.params for t in trials)]
-    names = used[:MAX_COLUMNS]
+    names = used[: MAX_COLUMNS * with_settings]
+    values = sorted(trial.value or 0.0 for trial in trials)
+    needed = sorted(digits_to_tell(value, [above]) for value, above in pairwise(values))
+    digits = needed[len(needed) // 2] if needed else 0  # Most rows then differ from the next.
     rows = []
-    for trial, value in zip(trials, _told_apart([trial.value for trial in trials]), strict=True):
-        params = study.space.to_json(trial.params)
-        measured = [goal.measured(trial, name) for name in metrics]
-        cells = [_cell(params[name]) if name in params else "" for name in names]
-        rows.append([str(trial.number), value, *map(number, measured), *cells])
+    for trial in trials:
+        params = written(study.space, study.space.to_json(trial.params))
+        rows.append(
+            [
+                f"{trial.number}" + " (infeasible)" * (not goal.feasible(trial)),
+                number(trial.value, max(digits, digits_to_tell(trial.value, ()))),
+                *(told_apart(goal.measured(trial, name), _ends(goal, name)) for name in metrics),
+                *(shortened(params.get(name, ""), 120) for name in names),
+            ]
+        )
     note = "As the search measured them."
+    if best.estimated:
+        note += (
+            f" Results are noisy, so trial {best.trial.number} is the best by a model of all the "
+            f"trials, which expects {answer.best_value} of it."
+        )
     if len(used) > len(names):
         note += f" {len(used) - len(names):,} more parameters are not shown."
-    chosen = {at for at, trial in enumerate(trials) if trial.number == study.best.number}
-    return TextTable(title, ["trial", label, *metrics, *names], rows, note, (), chosen)
+    title = "Trials on the Pareto front" if answer.front else "The best trials"
+    chosen = {at for at, trial in enumerate(trials) if trial.number == best.trial.number}
+    return TextTable(title, ["trial", label, *metrics, *names], rows, note, (0,), chosen)
 
 
-def _told_apart(values: list[Any]) -> list[str]:
-    """Format the values of the best trials, with more digits if most would read alike."""
-    texts = list(map(number, values))
-    return texts if 2 * len(set(texts)) > len(set(values)) else [f"{v:,.8g}" for v in values]
-
-
-def _cell(value: Any) -> str:
-    return "None" if value is None else shortened(number(value), 120)
+def _ends(goal: Goal, name: str) -> list[float]:
+    """The limits on a metric, from which a value that just breaks one must be told apart."""
+    return [end for end in goal.limits.get(name, ()) if math.isfinite(end)]
 
 
 def _range(parameter: Parameter | None, value: Any) -> str:
     if parameter is None or parameter.size == 1:
         return "fixed"
     if isinstance(parameter, Choice):
-        return shortened(", ".join(map(_cell, parameter.labels)), 120)
+        return shortened(", ".join(map(str, parameter.labels)), 120)
     assert isinstance(parameter, Range)
-    text = f"{number(parameter.low)} to {number(parameter.high)}{', log' if parameter.log else ''}"
+    low, high = parameter.low, parameter.high
+    text = (
+        f"{told_apart(low, [high])} to {told_apart(high, [low])}{', log' if parameter.log else ''}"
+    )
     is_real = parameter.size is None and isinstance(value, int | float)
     is_near = is_real and not EDGE < parameter.encode(value) < 1 - EDGE
-    at_end = is_near or value in (parameter.low, parameter.high)
-    return f"{text}; chosen at its end" if at_end else text
+    return f"{text}; best at its end" if is_near or value in (low, high) else text
 
 
 def _standing(row: Row) -> str:

@@ -1,10 +1,10 @@
 """A judged study as plain data, which is what `tuner run --json` prints."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from tuner.findings import Findings
+from tuner.mirror.place import run_link
 from tuner.results import Results
 from tuner.trial import Trial
 
@@ -21,12 +21,11 @@ def summary(study: Results) -> dict[str, Any]:
     def kept(name: str) -> Path | None:
         return study.folder / name if study.folder and (study.folder / name).exists() else None
 
-    states = Counter(trial.state for trial in study.trials)
-    front = study.pareto if len(study.goal.objectives) > 1 else []
+    answer = study.answer
     return {
         "name": study.name,
         "best": {**shown(best), "setting": findings.setting, "metrics": best.metrics},
-        **{state: states[state] for state in ("complete", "failed", "pruned")},
+        **{state: answer.totals[state] for state in ("complete", "infeasible", "failed", "pruned")},
         "stopped": getattr(study, "stopped", None),
         "verdict": findings.headline,
         "recommended": findings.recommended,
@@ -36,11 +35,12 @@ def summary(study: Results) -> dict[str, Any]:
         "contenders": [row.model_dump() for row in findings.rows],
         "by_series": [row.model_dump() for row in findings.series],
         **findings.figures,
-        "pareto": [{**shown(trial), "metrics": trial.metrics} for trial in front],
+        "pareto": [{**shown(trial), "metrics": trial.metrics} for trial in answer.front],
         "controller": kept("controller.json"),
         "tuned": kept("controller-tuned.json"),
         "baseline": kept("controller-baseline.json"),
         "report": kept("report.html"),
         "checkpoints": best.folder if best.folder and best.folder.exists() else None,
         "mlflow": study.link,
+        "mlflow_run": study.folder and run_link(study.folder),
     }

@@ -56,6 +56,11 @@ class Goal:
         return _SIGNS[self.direction]
 
     @property
+    def value_label(self) -> str:
+        """What to call a trial's value, for want of a better name."""
+        return next(iter(self.objectives), "loss" if self.sign > 0 else "value")
+
+    @property
     def other_objectives(self) -> list[tuple[str, float]]:
         """The name and the sign of each objective after the first."""
         return [(name, _SIGNS[way]) for name, way in self.objectives.items()][1:]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from tuner.samplers.goal import Goal
 from tuner.trial import Params, Trial
 
 
@@ -26,3 +27,12 @@ class Recommendation(NamedTuple):
     value: float
     stderr: float | None = None
     estimated: bool = False
+
+    def cautions(self, goal: Goal) -> list[str]:
+        """What to bear in mind about it."""
+        said = []
+        if not goal.feasible(self.trial):
+            said.append("No trial kept the limits; this setting comes nearest.")
+        if self.estimated:
+            said.append("The objective is noisy, so that is an estimate, not the luckiest draw.")
+        return said

@@ -129,12 +129,17 @@ def find(store: Store, name: str, version: int | None = None) -> Path:
             f"{near}`tuner list` shows what is there."
         )
     if version is None:
-        return max(reversed(folders), key=last_written)
+        return current(folders[0].parent)
     for folder in folders:
         if version_number(folder) == version:
             return folder
     there = ", ".join(str(version_number(folder)) for folder in folders)
     raise InputError(f"Study {name!r} has no version {version}. Choose from {there}.")
+
+
+def current(study_home: Path) -> Path:
+    """The folder of the version last worked on, which supersedes the others."""
+    return max(reversed(versions(study_home)), key=last_written)
 
 
 def latest(store: Store) -> Path:

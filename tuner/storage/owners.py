@@ -56,6 +56,11 @@ def is_alive(folder: Path, owner: str) -> bool:
     return is_held(folder / LOCKS / owner)
 
 
+def alive(folder: Path) -> set[str]:
+    """The owners whose processes are living."""
+    return {file.name for file in (folder / LOCKS).glob("*-*") if is_held(file)}
+
+
 def is_by_hand(owner: str | None) -> bool:
     """Whether an owner's trials came from `ask`, and so may never be told."""
     return owner is not None and owner.startswith(_BY_HAND)

@@ -31,6 +31,7 @@ class StudyState:
         conclusion: The latest verdict's record, unless an outcome has changed since.
         verdicts: How many there have been.
         attached: For each file in the study's folder that MLflow should have, its hash.
+        of_verdict: Those of the files that were attached to a verdict, and go out of date with it.
         code: The hash of the objective's code.
         within: The user's own MLflow run that the study was last run under.
         logged: The numbers of the trials that may have started MLflow runs of their own.
@@ -57,6 +58,7 @@ class StudyState:
         self.conclusion: Record | None = None
         self.verdicts = 0
         self.attached: dict[str, str] = {}
+        self.of_verdict: set[str] = set()
         self.code: str | None = None
         self.within: str | None = None
         self.logged: set[int] = set()
@@ -86,12 +88,6 @@ class StudyState:
         for number, params in self._running.items():
             trials[number] = replace(trials[number], params=params)
         return trials
-
-    def recommended(self, otherwise: Trial | None) -> tuple[Trial | None, float | None]:
-        """The best trial and its value as the study closed, which under noise is an estimate."""
-        if self.closing and "best" in self.closing:
-            return self.trials[self.closing["best"]], self.closing["value"]
-        return otherwise, otherwise.value if otherwise else None
 
     def catch_up(self, reader: Reader) -> None:
         """Apply the records that `reader` has not yet given."""
@@ -135,7 +131,8 @@ class StudyState:
                 self.verdicts += record != self.conclusion
                 self.conclusion = record
             case "attach":
-                self.attached[Path(record["file"]).name] = record["hash"]
+                self.attached[name := Path(record["file"]).name] = record["hash"]
+                (self.of_verdict.add if self.conclusion else self.of_verdict.discard)(name)
             case "close":
                 self.closing = record
 

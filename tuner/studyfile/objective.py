@@ -16,7 +16,7 @@ from tuner.execution.code_hash import code_of
 from tuner.execution.command import Command
 from tuner.execution.jobs import Job, perform
 from tuner.execution.outcomes import ResultReader, describe
-from tuner.findings import Findings, in_words, number
+from tuner.findings import Findings, number
 from tuner.samplers import Goal
 from tuner.space import Int, as_space
 from tuner.storage.header import About
@@ -86,14 +86,13 @@ class ObjectiveTask(Task):
 
     def judge(self, study: Study) -> tuple[Findings, list[Path]]:
         best, first = study.best, study.trials[0]
-        error = f" ± {number(best.stderr)}" if best.stderr else ""
+        headline, *_ = study.answer.advice
         remarks = []
         if first.origin == "default" and first.scored and first.number != best.number:
             remarks.append(f"The defaults gave {number(first.value)}.")
         remarks += study.hints
         setting = study.space.to_json(best.params)
-        headline = f"The best value is {number(best.value)}{error}, at {in_words(setting)}."
-        label = study.value_label
+        label = study.goal.value_label
         return Findings(headline=headline, remarks=remarks, setting=setting, loss_label=label), []
 
     def _read_objective(self) -> Any:

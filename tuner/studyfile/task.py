@@ -168,6 +168,8 @@ def _conclude(study: Study, findings: Findings, files: list[Path]) -> None:
         for row in findings.rows
         for suffix, value in {"": row.loss, **{f".{k}": v for k, v in row.metrics.items()}}.items()
     }
+    if findings.recommended:  # One name for it, whichever it is, so that studies can be compared.
+        metrics["held_out.recommended"] = metrics[f"held_out.{findings.recommended}"]
     curves = {
         f"{chart.key}.{series.label}": {
             int(x): y for x, y in zip(series.x, series.y, strict=True) if y is not None

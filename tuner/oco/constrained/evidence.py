@@ -69,7 +69,7 @@ class ConstrainedEvidence(Evidence[ConstrainedFamily]):
             {key: rounds.regret for key, rounds in played.items()},
             "Cost less that of the best feasible actions within the path length."
             if scorer.dynamic
-            else "Cost less that of the best fixed feasible action. A moving one can go below 0.",
+            else "Below zero, it has so far cost less than the best fixed action.",
         )
         violation = self.cumulative(
             "cumulative_violation",
@@ -92,7 +92,7 @@ class ConstrainedEvidence(Evidence[ConstrainedFamily]):
                     "best fixed action", names, self._shadow_prices_per_round.tolist()[: len(names)]
                 )
             ],
-            caption="What one more unit of a limit saves the best fixed action; 0 with slack.",
+            caption="What one more unit of a limit saves the best fixed action, if it binds.",
         )
         return [regret, violation, *spread, worth] if names else [regret, *spread]
 

@@ -98,7 +98,7 @@ class TrackingEvidence(Evidence[TrackingFamily]):
         title = "Cumulative cost above the offline optimum"
         return [
             self._decisions_chart(chosen),
-            self.cumulative("cumulative_excess", title, "dynamic regret (cost)", excess),
+            self.cumulative("cumulative_excess", title, "extra cost so far", excess),
             *([self._lookahead_chart(chosen)] if self._by_lookahead(chosen) else []),
             *self.spread("spread", "cost per round above the optimum", excess),
         ]
@@ -156,7 +156,7 @@ class TrackingEvidence(Evidence[TrackingFamily]):
             high += 1
         if low == high:
             return ""
-        return f"With the rest as tuned, lookaheads {lookaheads[low]} to {lookaheads[high]} tie."
+        return f"With the rest unchanged, lookaheads {lookaheads[low]} to {lookaheads[high]} tie."
 
     def _folds_won(self, chosen: Params) -> str:
         outcomes = self.family.measure([chosen, {}]) if self.family.split.trace else []
@@ -168,7 +168,7 @@ class TrackingEvidence(Evidence[TrackingFamily]):
         if len(folds) < 2 or not folds[0] or folds[0] == folds[1]:
             return ""
         ahead = sum(ours < theirs for ours, theirs in zip(*folds, strict=True))
-        return f"In tuning the winner beat the default in {ahead} of {len(folds[0])} time folds."
+        return f"It beat the default in {ahead} of {len(folds[0])} stretches of the tuning rounds."
 
     def _decisions_chart(self, chosen: Params) -> Chart:
         """A few seasons, round by round, since thinning would hide what the controller does."""
@@ -177,41 +177,45 @@ class TrackingEvidence(Evidence[TrackingFamily]):
         shown = slice(episode.first, min(episode.first + min(length, MAX_POINTS), episode.rounds))
         opening = family.scorer(episode.until(shown.stop).select(0))
         actions = family.problem.in_effect(self.decisions(chosen), self._scorer.start)
+        is_scaled = family.problem.K is not None
         curves = {
             "signal": episode.signal[0, shown],
             "forecast, a round ahead": opening.forecasts(family.build(chosen)[1], 1)[shown, 0],
-            "supply": family.problem.supply(actions[0, shown]),
+            "supply" if is_scaled else "decision": family.problem.supply(actions[0, shown]),
         }
-        rounds = np.arange(shown.start, shown.stop) + 1
+        places, x_label = self.places(range(shown.start, shown.stop))
         name = family.trace.columns[0] if family.trace else "value"
         first = " of the first coordinate" if episode.signal.shape[-1] > 1 else ""
+        scaled = " Supply is the decision in the signal's units." * is_scaled
         return Chart(
             key="decisions",
             title="Signal, forecast and decisions",
-            x_label=self.round_label,
-            y_label=f"{name} (in the data's units)",
+            x_label=x_label,
+            y_label=name,
             series=[
-                Series.of(label, rounds, y[:, 0].numpy(force=True)) for label, y in curves.items()
+                Series.of(label, places, y[:, 0].numpy(force=True)) for label, y in curves.items()
             ],
-            caption=f"The first {len(rounds)} held-out rounds{first}. Supply is K times x.",
+            caption=f"The first {len(places)} held-out rounds{first}.{scaled}",
         )
 
     def _lookahead_chart(self, chosen: Params) -> Chart:
         swept = self._by_lookahead(chosen)
         excess = [float(self._excess(costs.rounds).mean()) for costs in swept.values()]
         series = [Series.of(f"{chosen['algorithm.kind']}, measured", list(swept), excess)]
-        marks = {"tuned": float(chosen[LOOKAHEAD])}
+        marks = {"recommended": float(chosen[LOOKAHEAD])}
         if (bound := theory.afhc_bounds(self.family.problem, self._noise, max(swept))) is not None:
-            series.append(Series.of("AFHC's bound V(w)", np.arange(len(bound)) + 1, bound.tolist()))
+            series.append(
+                Series.of("theory's bound for AFHC", np.arange(len(bound)) + 1, bound.tolist())
+            )
             if (best := int(bound.argmin()) + 1) < len(bound):
                 marks["theory's best"] = float(best)
         return Chart(
             key="lookahead",
             title="Cost against lookahead",
-            x_label="lookahead w (rounds)",
+            x_label="lookahead (rounds)",
             y_label="cost per round above the optimum",
             series=series,
-            caption="On the held-out data, with the rest of the setting as tuned.",
+            caption="On the held-out data, with the rest of the setting unchanged.",
             log_x=True,
             marks=marks,
         )

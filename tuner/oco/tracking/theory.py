@@ -40,14 +40,15 @@ def in_words(numbers: dict[str, float], lookahead: int, cost: float, excess: flo
     if "lower_bound" in numbers:
         sentences.append(
             "Under this noise model no online algorithm can expect to pay less than "
-            f"{number(numbers['lower_bound'])} a round in all; the winner pays {number(cost)}."
+            f"{number(numbers['lower_bound'])} a round in all; this one pays {number(cost)}."
         )
     if "afhc_bound" in numbers:
         best = numbers["best_lookahead"]
         least = "still falls at" if best >= THEORY_LEADS else "is least at"
         sentences.append(
-            f"The winner's excess over the offline optimum is {number(excess)} a round. For AFHC "
+            f"Its excess over the offline optimum is {number(excess)} a round. For AFHC "
             "on the model's own forecasts, with caution 1, the theory bounds the excess by "
-            f"V({lookahead}) = {number(numbers['afhc_bound'])}; V {least} lookahead {best}."
+            f"{number(numbers['afhc_bound'])} at lookahead {lookahead}. That bound {least} "
+            f"lookahead {best}."
         )
     return " ".join(sentences)

@@ -1,0 +1,73 @@
+"""The terms that a page explains, each where it first uses it."""
+
+import re
+
+TERMS = {
+    "held-out data": (
+        r"held-out",
+        "Data that was kept from the search, so that it shows what to expect in service.",
+    ),
+    "round": (r"\brounds?\b", "One time step, in which a decision is made and a reading arrives."),
+    "scenario": (r"\bscenarios?\b", "One simulated run of the problem, with its own random data."),
+    "tuned, default": (
+        r"\btuned\b",
+        "The best setting that the search found, and the setting that it started from.",
+    ),
+    "95% interval": (
+        r"95% interval|\(95%\)",
+        "The range in which the long-run difference probably lies, on data like this.",
+    ),
+    "lookahead": (r"\blookaheads?\b", "How many rounds ahead the controller plans."),
+    "least squares": (r"least squares", "A baseline that plans on a plain regression forecast."),
+    "rolling quantile": (r"rolling quantile", "A rule that covers nearly all of the recent load."),
+    "reactive rule": (r"reactive rule", "A rule that scales to hold a target utilisation."),
+    "rounds short": (
+        r"rounds short",
+        "Rounds in which the load was above the capacity in service.",
+    ),
+    "offline optimum": (
+        r"\boptimum\b",
+        "The least cost possible if the whole future were known. No controller can reach it live.",
+    ),
+    "best static action": (r"best static", "The best single decision to hold, in hindsight."),
+    "best fixed action": (
+        r"best fixed",
+        "The best single decision to hold within the limits, in hindsight.",
+    ),
+    "competitive ratio": (r"competitive ratio", "Cost divided by that of the offline optimum."),
+    "dynamic regret": (
+        r"dynamic regret",
+        "Total cost less that of the best moving decisions, chosen in hindsight.",
+    ),
+    "regret": (
+        r"(?<!dynamic )\bregret\b",
+        "Total cost less that of the best single decision, chosen in hindsight. Lower is better, "
+        "and it can be negative.",
+    ),
+    "violation": (
+        r"\bviolation\b",
+        "How far the limits were exceeded, in total. Clipped violation counts every excess; net "
+        "violation lets spare room in one round make up for excess in another.",
+    ),
+    "theory's setting": (r"theory's setting", "The step sizes that the algorithm's proof uses."),
+    "MPC": (r"\bmpc\b", "Model predictive control: plan ahead, take the first step, plan again."),
+    "AFHC": (r"\bafhc\b", "Averaging fixed horizon control: follow the mean of staggered plans."),
+    "CHC": (r"\bchc\b", "Committed horizon control: as AFHC, but each plan is renewed sooner."),
+    "infeasible": (r"\binfeasible\b", "A trial that ran to its end, but broke one of the limits."),
+    "pruned": (r"\bpruned\b", "A trial that was stopped early because it was behind the others."),
+    "Pareto front": (r"pareto front", "The trials that no other beats on every objective."),
+    "surrogate": (
+        r"\bsurrogate\b",
+        "The search's model of how the result depends on the setting, fitted to the trials.",
+    ),
+}
+"""For each term, the pattern that finds it in a page's text, and its meaning."""
+
+
+def terms_in(text: str) -> dict[str, str]:
+    """The terms that some text uses, with their meanings."""
+    return {
+        term: meaning
+        for term, (pattern, meaning) in TERMS.items()
+        if re.search(pattern, text, re.IGNORECASE)
+    }
