@@ -213,7 +213,7 @@ def test_on_elec_equip_the_verdict_holds_least_squares_and_time_folds():
     rows = {row.key: row for row in findings.rows}
     assert "from 2008-01-01" in findings.judged_on
     assert rows["least_squares"].params["predictor.season"] == 12
-    assert any("time folds" in remark for remark in findings.remarks)
+    assert any("of 4 stretches" in remark for remark in findings.remarks)
     assert ("Tuning helped." in findings.headline) == (rows["default"].saving.low > 0)
 
 

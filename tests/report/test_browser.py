@@ -79,7 +79,8 @@ def test_every_kind_of_page_is_readable_with_no_sideways_scrolling(tmp_path, mon
         command("run", f"{name}.toml", *["--each"] * (name == "fleet"))
     space = {f"a_long_name_for_parameter_{at}": tuner.Real(0, 1) for at in range(14)}
     write_report(study_of([3, 1, 2, ValueError("x" * 500)], space), "mlruns/report.html")
-    assert len(reports := list(tmp_path.rglob("report.html"))) == 5
+    reports = list(tmp_path.rglob("report.html"))
+    assert len(reports) == 5
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
         page = browser.new_context(offline=True).new_page()

@@ -16,7 +16,7 @@ _NUMBER = re.compile(
         \b(?:https?|status|code|errno|error|signal|exit(?:ed)?)\b[\s:=(\[]*-?\d+(?![.\d]\d)
       | (?<![\w.])(?<!line\ )[45]\d\d(?![\w]|\.\d|\ ?[kmg]i?b\b|\ ?m?s\b)  # An HTTP status.
     )
-  | \b(?:0x[0-9a-f]+|(?=[a-f-]*\d)[0-9a-f][0-9a-f-]{7,})\b  # An address, a hash or a UUID.
+  | \b(?:0x[0-9a-f]+|(?=[a-f-]*\d)[0-9a-f][0-9a-f-]{7,})\b(?!\.\d)  # An address, a hash or a UUID.
   | -?\d+(?:\.\d+)?(?:e[-+]?\d+)?
     """,
     re.IGNORECASE | re.VERBOSE,
