@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import Figure, rounded
 
-LONG = ("bridges", "endurance", "trials")
+LONG = ("bridges", "endurance", "epochs", "trials")
 """These take long, and run only when named."""
 
 

@@ -14,13 +14,14 @@ from tuner.errors import InputError, StudyError, suggesting_keywords
 from tuner.execution.code_hash import code_of
 from tuner.execution.command import Command
 from tuner.execution.coordinator import Coordinator
+from tuner.execution.fidelity import stopping_rule
 from tuner.execution.jobs import is_batched
 from tuner.execution.lending import lent
 from tuner.execution.loop import Loop, Stop
 from tuner.execution.options import MAX_TRIALS, Options, check_switch, check_whole
 from tuner.execution.outcomes import Outcome, as_step, split_step
 from tuner.execution.proposals import Looks, ProposalQueue
-from tuner.execution.pruning import LearningCurve, MedianRule
+from tuner.execution.pruning import LearningCurve
 from tuner.mirror.process import Mirroring, mirror_is_on
 from tuner.notes import counted, say
 from tuner.results import Results
@@ -137,7 +138,7 @@ class Study(Results):
             return own
 
     def prune_if_behind(self, trial: Trial | int, value: Any, step: float | None = None) -> bool:
-        """Report a trial's intermediate value. If it is behind the median, end it as pruned.
+        """Report a trial's intermediate value. If it is not worth finishing, end it as pruned.
 
         `step`, such as the epoch, says which values of other trials it is compared with. Without
         it the reports are counted.
@@ -147,7 +148,9 @@ class Study(Results):
         with self._storage.turn():
             own, reported = self._own(trial), self._coordinator.reader.read_step(value)
             if own.number not in self._curves:
-                self._curves[own.number] = LearningCurve(MedianRule.of(self.trials, self.goal.sign))
+                trials = self._storage.state.as_asked()
+                rule = stopping_rule(self.space, self.goal, trials, trials[own.number])
+                self._curves[own.number] = LearningCurve(rule)
             if ending := self._curves[own.number].report(reported, step):
                 self._finish(own, ending)
             return ending is not None
@@ -191,7 +194,7 @@ class Study(Results):
             executor: A `concurrent.futures` executor, a Dask client or a scheduler's address.
             trial_timeout: Seconds after which a trial is ended and recorded as failed.
             isolate: Use another process even for one worker, so that a crash costs one trial.
-            prune: End a trial whose intermediate values are behind the median.
+            prune: End trials early by their learning curves, and finish only the most promising.
             stop_early: Stop when the sampler expects no more gain.
             looks: Cheap first looks, for a batch objective.
             progress: Show the progress on standard error.

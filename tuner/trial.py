@@ -16,6 +16,8 @@ State = Literal["running", "complete", "failed", "pruned", "withdrawn"]
 Params = dict[str, Any]
 VALUE_KEYS = ("loss", "value")
 """The names under which an objective may give its value among its metrics."""
+FORECAST = "forecast_value"
+"""The metric in which a pruned trial keeps the final value that it was heading for."""
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def test_a_pruned_command_is_ended(tmp_path):
     command = Command(["sh", "-c", f"echo $$ > pid; {script}", "{x}"], tmp_path)
     starts = [{"x": x} for x in (0.1, 0.2, 0.3, 0.4, 1.0)]
     study = search(command, starts=starts, trials=5, prune=True)
-    assert [trial.state for trial in study.trials] == ["complete"] * 4 + ["pruned"]
+    assert [trial.state for trial in study.trials] == ["complete"] + ["pruned"] * 4
     assert not is_alive(int((tmp_path / "pid").read_text()))
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import tuner
-from tests.study.helpers import SPACE, Nearby, bowl, search, sequence
+from tests.study.helpers import Nearby, bowl, search, sequence
 from tuner.execution.proposals import Looks
 
 
@@ -74,45 +74,6 @@ def test_stopping_early_is_opt_in():
     assert len(search(sampler=Sure(), trials=9).trials) == 9
     study = search(sampler=Sure(), trials=9, stop_early=True)
     assert (len(study.trials), study.stopped) == (4, "converged")
-
-
-def training(params):
-    for epoch in range(1, 11):
-        yield params["x"] + 1 / epoch
-
-
-def maximal(params):
-    return (-value for value in training(params))
-
-
-@pytest.mark.parametrize(
-    ("run", "objective"), [(tuner.minimize, training), (tuner.maximize, maximal)]
-)
-def test_pruning_ends_those_behind_the_median_and_keeps_the_winner(run, objective):
-    options = {"store": None, "sampler": "random", "progress": False}
-    full, pruned = (run(objective, SPACE, 40, prune=prune, **options) for prune in (False, True))
-    assert {len(trial.intermediate) for trial in full.trials} == {10}
-    assert (pruned.best.params, pruned.best.value) == (full.best.params, full.best.value)
-    for trial in pruned.trials[4:]:
-        finished = sorted(t.params["x"] for t in pruned.trials[: trial.number] if t.scored)
-        median = (finished[len(finished) // 2] + finished[(len(finished) - 1) // 2]) / 2
-        assert (trial.state == "pruned") == (trial.params["x"] > median)
-    assert {len(t.intermediate) for t in pruned.trials if t.state == "pruned"} == {2}
-
-
-def test_pruning_by_ask_and_tell_is_the_same():
-    study = tuner.Study(SPACE, store=None, sampler="random")
-    for _ in range(20):
-        trial = study.ask()
-        for value in training(trial.params):
-            if study.prune_if_behind(trial, value):
-                break
-        else:
-            study.tell(trial, value)
-    looped = search(training, sampler="random", trials=20, prune=True)
-    assert [(t.state, t.intermediate) for t in study.trials] == [
-        (t.state, t.intermediate) for t in looped.trials
-    ]
 
 
 def test_an_objective_that_yields_may_return_more_and_a_nan_on_the_way_does_not_fail_it():

@@ -46,14 +46,20 @@ class Coordinator:
             return taken
 
     def propose(
-        self, owner: str, count: int, lanes: int = 1, looks: Looks = _NO_LOOKS
+        self,
+        owner: str,
+        count: int,
+        lanes: int = 1,
+        looks: Looks = _NO_LOOKS,
+        closing: bool = False,
     ) -> list[Trial]:
         """Up to `count` new trials, journalled before anyone sees them."""
         with self.storage.turn():
             trials = self.state.trials
             first, as_asked = len(trials), self.state.as_asked()
             fields = {"share": looks.share if first < looks.count else None, "owner": owner}
-            for params, origin, carry in self.proposals.upcoming(as_asked, count, lanes, looks):
+            upcoming = self.proposals.upcoming(as_asked, count, lanes, looks, closing)
+            for params, origin, carry in upcoming:
                 self._write_new("ask", params, {"origin": origin, "carry": carry, **fields})
             return trials[first:]
 

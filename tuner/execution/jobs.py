@@ -12,7 +12,7 @@ from tuner.errors import InputError
 from tuner.execution.current import CurrentTrial, Pruned, as_current
 from tuner.execution.lending import lent
 from tuner.execution.outcomes import AmbiguousResult, Outcome, ResultReader
-from tuner.execution.pruning import LearningCurve, Listener, MedianRule
+from tuner.execution.pruning import LearningCurve, Listener, StoppingRule
 from tuner.mirror.trial_logs import LogTarget, logging_under
 
 
@@ -34,7 +34,7 @@ class Job:
     arguments: list[Any]
     reader: ResultReader = field(default_factory=ResultReader)
     share: float = 1.0
-    pruning: MedianRule | None = None
+    pruning: StoppingRule | None = None
     number: int = 0
     options: Sequence[Any] = ()
     mlflow: LogTarget | None = None

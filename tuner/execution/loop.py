@@ -16,12 +16,12 @@ from tuner.errors import StudyError
 from tuner.execution.cluster import RECOUNT_SECONDS
 from tuner.execution.code_hash import names_in
 from tuner.execution.coordinator import Coordinator
+from tuner.execution.fidelity import LAST_PROMOTIONS, stopping_rule
 from tuner.execution.jobs import Job, is_batched
 from tuner.execution.options import MAX_TRIALS, Options
 from tuner.execution.outcomes import Outcome
 from tuner.execution.progress import Show, showing
 from tuner.execution.proposals import Looks, trial_limit
-from tuner.execution.pruning import MedianRule
 from tuner.execution.runners import Runner, runner_for
 from tuner.execution.serialisation import ObjectiveSender
 from tuner.execution.tally import Tally
@@ -43,6 +43,7 @@ PROPOSING_SHARE = 0.005
 # With nothing left to start, a process looks at the trials of the others at least this often.
 LONGEST_PAUSE = 1.0
 QUIET_WAIT_SECONDS = 5.0
+CLOSING_SHARE = 0.8  # After this share of a timeout, leading trials are no longer put off.
 
 _REASONS: dict[Stop, str] = {
     "time": "the time is up",
@@ -214,10 +215,16 @@ class Loop:
                 self._stop = "converged"
                 return []
             began = time.monotonic()
-            batch = coordinator.propose(self._owner, count, self._lanes, self._looks)
+            closing = self._is_closing(len(self._trials) + count)
+            batch = coordinator.propose(self._owner, count, self._lanes, self._looks, closing)
             self._proposal_seconds = (self._proposal_seconds + time.monotonic() - began) / 2
             self._exhausted = not batch
             return batch
+
+    def _is_closing(self, held: int) -> bool:
+        """Whether a study of so many trials is so near its end that leaders must be finished."""
+        spent = (time.monotonic() - self._began) / (self._options.timeout or math.inf)
+        return held > self._limit - LAST_PROMOTIONS or spent > CLOSING_SHARE
 
     def _reason_to_stop(self) -> Stop | None:
         timeout, target = self._options.timeout, self._options.target
@@ -235,12 +242,17 @@ class Loop:
         self._in_flight[runner.submit(job, deaths >= DEATHS_BEFORE_ISOLATION)] = trials
 
     def _job(self, trials: list[Trial]) -> Job:
-        coordinator, first = self._coordinator, trials[0]
+        coordinator, first, rule = self._coordinator, trials[0], None
+        if self._options.prune:
+            # A leader must not be put off if it may still be running at the last promotions.
+            closing = self._is_closing(first.number + len(self._state.running))
+            space, asked = coordinator.proposals.space, self._state.as_asked()
+            rule = stopping_rule(space, coordinator.goal, asked, first, closing)
         return Job(
             [coordinator.proposals.space.argument(trial.params) for trial in trials],
             coordinator.reader,
             first.share,
-            MedianRule.of(self._trials, coordinator.goal.sign) if self._options.prune else None,
+            rule,
             first.number,
             [v for trial in trials for v in trial.params.values() if id(v) in self._changeable],
             self._log_target,

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from tuner.errors import InputError
+from tuner.execution.fidelity import promoted_look, promoted_trial
 from tuner.samplers import Goal, Proposal, Sampler
 from tuner.space import Space
 from tuner.trial import Trial
@@ -36,11 +37,14 @@ class ProposalQueue:
     starts: Sequence[Proposal]
     prior: Sequence[Trial]
 
-    def upcoming(self, trials: list[Trial], count: int, lanes: int, looks: Looks) -> list[Proposal]:
+    def upcoming(
+        self, trials: list[Trial], count: int, lanes: int, looks: Looks, closing: bool
+    ) -> list[Proposal]:
         """Up to `count` settings to follow `trials`, of which the first are the `looks`.
 
         Batches of several lanes begin at fixed trial numbers. One that a budget or a crash cut
         short is proposed again whole, from the trials before it, and its remainder is returned.
+        If the study is `closing`, a pruned trial that may be the best is promoted without delay.
         """
         number = len(trials)
         cheap = number < looks.count
@@ -49,7 +53,8 @@ class ProposalQueue:
         if cheap:
             size = min(size, looks.count - begin)
         before = trials[:begin]
-        batch = self._queued(before, 0 if cheap else looks.count)[:size]
+        batch = self._queued(before, 0 if cheap else looks.count)
+        batch = (batch or promoted_trial(self.space, self.goal, before, closing))[:size]
         if len(batch) < size:
             share = looks.share if cheap else 1.0
             before += [
@@ -59,16 +64,15 @@ class ProposalQueue:
             batch += self.sampler.suggest(
                 self.space, self.goal, before, size - len(batch), self.seed, self.prior
             )
+            batch = batch or promoted_trial(self.space, self.goal, before, closing=True)
         # A user's own sampler need not know of the constraints.
         wanted = batch[number - begin :][:count]
         return [Proposal(self.space.nearest_feasible(p), how, carry) for p, how, carry in wanted]
 
     def _queued(self, trials: Sequence[Trial], looks: int) -> list[Proposal]:
         """The starting settings and the best look, that no trial from number `looks` on has had."""
-        seen = sorted((t for t in trials[:looks] if t.state == "complete"), key=self.goal.rank)
-        promoted = [Proposal(trial.params, "promoted") for trial in seen[:1]]
         queue: list[Proposal] = []
-        for proposal in (*self.starts, *promoted):
+        for proposal in (*self.starts, *promoted_look(self.goal, trials[:looks])):
             others: Iterable[Proposal | Trial] = chain(queue, islice(trials, looks, None))
             if not any(other.params == proposal.params for other in others):
                 queue.append(proposal)

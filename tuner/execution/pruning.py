@@ -1,23 +1,20 @@
-"""The median stopping rule of Golovin et al. (2017), "Google Vizier".
-
-A trial is pruned when it is behind most of the complete trials at the same step.
-"""
+"""Following a running trial's learning curve, and ending the trial early."""
 
 from __future__ import annotations
 
 import math
-import statistics
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import islice
+from typing import TYPE_CHECKING
 
 from tuner.execution.outcomes import Outcome
-from tuner.trial import Trial
+from tuner.trial import FORECAST
 
-MIN_CURVES = 4
-MAX_CURVES = 50
-GRACE = 0.1  # Every trial gets this share of the steps, since early values say little.
+if TYPE_CHECKING:
+    from tuner.samplers.curves import CurveModel
+    from tuner.space.parameters import Array
+
 MAX_STEPS = 100_000
 DIVERGED_AFTER = 3  # This many values in a row that are not finite end a trial that may be pruned.
 
@@ -26,62 +23,48 @@ Listener = Callable[[float, float], None]
 
 
 @dataclass(frozen=True)
-class MedianRule:
-    """The complete trials' learning curves, against which a running trial is compared.
+class StoppingRule:
+    """Prunes a trial at a rung where the forecast of its final loss is worse than `bar`.
 
-    They are fixed when the trial starts and travel with it, so a worker on any executor can
-    prune without asking.
+    It is fixed when the trial starts and travels with it, so a worker on any executor can prune
+    without asking. Without a model it prunes nothing.
 
     Attributes:
-        records: For each curve, the steps at which its loss improved, and those losses.
-        last_step: The median step at which the curves end.
+        point: The trial's setting, as the model reads it.
+        first_rung: The earliest rung at which the trial may be pruned.
+        put_off: Whether to prune a leading trial too. It may be promoted later.
     """
 
-    sign: float = 1.0
-    records: tuple[tuple[list[float], list[float]], ...] = ()
-    last_step: float = 0.0
+    model: CurveModel | None = None
+    point: Array | None = None
+    bar: float = math.inf
+    first_rung: int = 1
+    put_off: bool = False
 
-    @staticmethod
-    def of(trials: Sequence[Trial], sign: float) -> MedianRule:
-        """The rule that the latest complete trials give."""
-        latest = (trial for trial in reversed(trials) if trial.scored and trial.intermediate)
-        curves = [trial.curve for trial in islice(latest, MAX_CURVES)]
-        records = tuple(_records(curve, sign) for curve in curves)
-        return MedianRule(sign, records, statistics.median_low([c[-1][0] for c in curves] or [0]))
-
-    def threshold(self, step: float) -> float:
-        """The loss that a trial must have reached by `step`."""
-        # Nothing is saved by stopping at the last step.
-        if not GRACE * self.last_step < step < self.last_step:
-            return math.inf
-        reached = [
-            losses[count - 1]
-            for steps, losses in self.records
-            if (count := bisect_right(steps, step))
-        ]
-        return statistics.median(reached) if len(reached) >= MIN_CURVES else math.inf
-
-
-def _records(curve: list[tuple[float, float]], sign: float) -> tuple[list[float], list[float]]:
-    steps: list[float] = []
-    losses: list[float] = []
-    for step, value in curve:
-        if not losses or sign * value < losses[-1]:
-            steps.append(step)
-            losses.append(sign * value)
-    return steps, losses
+    def forecast_if_ended(self, steps: list[float], values: list[float]) -> float | None:
+        """The final value that the trial was heading for, if its latest report ends it."""
+        if self.model is None or self.point is None:
+            return None
+        rungs = self.model.reference.rungs
+        rung = bisect_right(rungs, steps[-1]) - 1
+        is_new = len(steps) == 1 or steps[-2] < rungs[rung]
+        # The last rung is the end, where nothing is saved by stopping.
+        if not (is_new and max(self.first_rung, 1) <= rung < len(rungs) - 1):
+            return None
+        loss = self.model.forecast(steps, values, self.point, rung)
+        behind = abs(loss - self.bar) if self.put_off else loss - self.bar
+        return self.model.reference.sign * loss if behind > self.model.doubts[rung] else None
 
 
 class LearningCurve:
     """The intermediate values of one running trial. With a `rule`, it may prune the trial."""
 
-    def __init__(self, rule: MedianRule | None, listener: Listener | None = None) -> None:
+    def __init__(self, rule: StoppingRule | None, listener: Listener | None = None) -> None:
         self._rule = rule
         self._listener = listener
         self._values: list[float] = []
         self._steps: list[float] = []
         self._step = 0.0
-        self._best = math.inf
         self._unusable = 0
 
     def report(self, reported: Outcome | None, step: float | None = None) -> Outcome | None:
@@ -95,16 +78,17 @@ class LearningCurve:
         if reported.value is None:
             diverged = self._rule is not None and self._unusable >= DIVERGED_AFTER
             return self.added_to(reported) if diverged else None
-        if len(self._values) < MAX_STEPS:
-            self._values.append(reported.value)
-            self._steps.append(step)
-            if self._listener:
-                self._listener(step, reported.value)
-        if self._rule is None:
+        if len(self._values) == MAX_STEPS:
             return None
-        self._best = min(self._best, self._rule.sign * reported.value)
-        behind = self._best > self._rule.threshold(step)
-        return self.added_to(replace(reported, state="pruned")) if behind else None
+        self._values.append(reported.value)
+        self._steps.append(step)
+        if self._listener:
+            self._listener(step, reported.value)
+        forecast = self._rule.forecast_if_ended(self._steps, self._values) if self._rule else None
+        if forecast is None:
+            return None
+        metrics = {**reported.metrics, FORECAST: forecast}
+        return self.added_to(replace(reported, state="pruned", metrics=metrics))
 
     def added_to(self, outcome: Outcome) -> Outcome:
         """The outcome with this curve. Steps that merely count from 1 are left out."""

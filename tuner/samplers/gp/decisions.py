@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from tuner.samplers import noise
+from tuner.samplers.curves import is_surveying
 from tuner.samplers.draws import SAME, Tried, generator
 from tuner.samplers.goal import Goal
 from tuner.samplers.gp.design import GLOBAL
@@ -52,7 +53,8 @@ def propose(
             return probe
         if repeat := _repeat(models, len(trials)):
             return repeat
-    first = next_step(space, observed, models.observed, len(trials), noisy, looking=tried.looks)
+    looking = tried.looks or is_surveying(trials)
+    first = next_step(space, observed, models.observed, len(trials), noisy, looking)
     for step in first.widening():
         ranked = models.candidates(kind, step, rng)[0]
         new = map(space.decode, ranked if noisy else _informative(models, tried, ranked))
@@ -113,6 +115,7 @@ def _probe(models: Models) -> Proposal | None:
     """A test for noise, if the model needs some, or good trials side by side score far apart."""
     outcome, observed = models.objectives[0], models.observed
     own = models.incumbents[observed.source[models.incumbents] == FULL]
+    own = own[[observed.trials[row].scored for row in own]]
     if len(own) < 6:
         return None
     losses = observed.outcomes[:, 0] / 2

@@ -10,6 +10,7 @@ from itertools import compress
 
 import numpy as np
 
+from tuner.samplers.curves import has_forecast, read_curves
 from tuner.samplers.goal import Goal
 from tuner.samplers.table import TrialTable, encoded
 from tuner.space.parameters import Array
@@ -113,7 +114,7 @@ def read(
         [WARM_START] * len(earlier), np.where(table.where("share", 1)[rows], FULL, LOOK)
     )
     if pruned[rows].any():
-        _extrapolate_pruned(seen, outcomes, source, goal.sign)
+        _forecast_pruned(table, goal, rows, outcomes[len(earlier) :])
     observed = Observations(
         trials=seen,
         codes=np.vstack([encoded(table.space, earlier), table.codes[rows]]),
@@ -132,25 +133,24 @@ def read(
     return observed
 
 
-def _extrapolate_pruned(trials: list[Trial], outcomes: Array, source: Array, sign: float) -> None:
-    """Give each pruned trial the loss it was heading for, in place.
+def _forecast_pruned(table: TrialTable, goal: Goal, rows: np.ndarray, outcomes: Array) -> None:
+    """Give each pruned trial among `rows` the loss that it was heading for, in place.
 
-    That is the best trial's loss plus the distance between the two when it was stopped, and no
-    better than the median of the complete trials. Its other metrics are their medians.
+    One that the objective or another library pruned counts as no better than the median of the
+    complete trials, and as the worst if it has no curve. Its other metrics are their medians.
     """
-    pruned = np.array([trial.state == "pruned" for trial in trials], dtype=bool)
-    complete = np.flatnonzero(~pruned & (source != WARM_START) & np.isfinite(outcomes).all(axis=1))
+    pruned = table.where("state", "pruned")[rows]
+    complete = outcomes[~pruned & np.isfinite(outcomes).all(axis=1)]
     if not len(complete):
         outcomes[pruned] = np.nan
         return
-    best = complete[outcomes[complete, 0].argmin()]
-    leader, median = trials[best].intermediate, np.median(outcomes[complete], axis=0)
-    worst = outcomes[complete, 0].max()
-    for row in np.flatnonzero(pruned):
-        step = min(len(trials[row].intermediate), len(leader)) - 1
-        behind = sign * (trials[row].intermediate[step] - leader[step]) if step >= 0 else math.nan
-        heading = outcomes[best, 0] + behind if math.isfinite(behind) else worst
-        outcomes[row] = [max(heading, median[0]), *median[1:]]
+    outcomes[pruned] = median = np.median(complete, axis=0)
+    outcomes[pruned, 0] = worst = complete[:, 0].max()
+    if curves := read_curves(table, goal):
+        losses = np.nan_to_num(curves.losses, nan=worst)
+        losses = np.where(table.column("forecast", has_forecast), losses, losses.clip(median[0]))
+        # A setting that was promoted is known better from that later trial.
+        outcomes[pruned, 0] = np.where(curves.latest, losses, np.nan)[rows[pruned]]
 
 
 def _align(observed: Observations) -> None:
