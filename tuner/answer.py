@@ -188,7 +188,9 @@ class Answer:
         """What to do, and then why, and what else to bear in mind."""
         trials, counts = len(self.state.trials), self.counts
         verdict = [self.findings.headline, *self.findings.remarks] if self.findings else None
-        said = [*self._supersession(), *(verdict or self.advice)]
+        said = verdict or self.advice
+        if self.successor:
+            said = [self._supersession(self.successor), f"This version said: {said[0]}", *said[1:]]
         if self._is_running:
             said.append("The study is still running, so this may change.")
         elif counts["interrupted"]:
@@ -205,14 +207,12 @@ class Answer:
             said.append("There was only one trial, so nothing has been compared with it.")
         return said
 
-    def _supersession(self) -> list[str]:
-        if self.successor is None:
-            return []
-        what = changes(self.state.header["identity"], folders.header(self.successor)["identity"])
-        return [
-            f"See version {folders.version_number(self.successor)} of this study, which has "
+    def _supersession(self, successor: Path) -> str:
+        what = changes(self.state.header["identity"], folders.header(successor)["identity"])
+        return (
+            f"See version {folders.version_number(successor)} of this study, which has "
             f"superseded this one. What changed: {what or 'the objective was edited'}."
-        ]
+        )
 
     @property
     def advice(self) -> list[str]:

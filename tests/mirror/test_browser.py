@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.study.helpers import search
+from tuner.mirror.place import run_link
 from tuner.mirror.server import free_port
 
 pytestmark = pytest.mark.slow
@@ -52,6 +53,8 @@ def test_our_link_leads_to_the_trials_their_comparison_and_the_report(mlflow_sto
 
             page.go_back()
             page.get_by_role("link", name="bowl: best").click()
+            page.get_by_text(study.answer.sentences[0]).first.wait_for()
+            assert re.search(r"/runs/\w+", page.url)[0] in run_link(study.folder)
             page.get_by_role("tab", name="Artifacts").click()
             page.get_by_text("report.html").first.click()
             report = page.frame_locator("iframe").first

@@ -108,7 +108,7 @@ def test_the_studys_run_has_the_verdict_and_drops_it_when_an_extension_is_interr
     dated_study()
     printed = command("run", "s.toml", "--trials", 1, "--json").json
     (parent,), _ = runs_of(client, "s")
-    assert printed["mlflow_run"].endswith(f"/runs/{parent.info.run_id}")
+    assert f"/runs/{parent.info.run_id}?" in printed["mlflow_run"]
     assert printed["verdict"] == parent.data.tags["tuner.advice"]
     assert parent.data.tags[DESCRIPTION].startswith(printed["verdict"])
     assert {"controller.json", "report.html"} <= files(client, parent)

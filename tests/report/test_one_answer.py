@@ -155,7 +155,9 @@ def test_a_version_is_superseded_until_it_is_run_again():
     report = command("report", "s", "--version", 1, "--json").json["report"]
     assert statuses() == ["superseded", "finished"]
     opening = Parsed(Path(report).read_text(encoding="utf-8")).texts("p")[1:3]
-    assert opening[0].startswith("See version 2") and "was 10.0 and is now 20.0" in opening[1]
+    assert (
+        opening[0].startswith("See version 2") and ": problem.switching_cost was 10" in opening[1]
+    )
     tuner.load(dated_study(10)).run(trials=1, report=False)
     assert statuses() == ["finished", "superseded"]
 
@@ -188,6 +190,11 @@ def test_an_operators_page_has_dates_and_explains_its_terms_or_drops_them():
         # The last quarter of 480 hours from 1 March.
         assert (f"{first:%d %H}", f"{last:%d %H}") == ("16 00", "20 23")
         assert axes.get_xlabel() == "16 Mar 2024 to 20 Mar 2024"
+
+
+def test_a_users_own_names_are_not_explained_as_our_terms():
+    study = study_of([2, 1], {"rounds": tuner.Int(1, 9), "lookahead": tuner.Int(1, 9)})
+    assert {*Parsed(study_html(study)).texts("dt")} <= {"surrogate"}
 
 
 def test_regret_is_explained_where_it_is_the_goal():

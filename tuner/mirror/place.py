@@ -15,6 +15,8 @@ LOCAL_UI = "http://127.0.0.1:5000"
 WAIT_SECONDS = 120.0
 POLL_SECONDS = 0.02
 _PROGRESS_FILE = "mirrored"
+# Without this, a browser's first visit lands on an empty page about language models.
+_WORKFLOW = {"workflowType": "machine_learning"}
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def run_link(folder: Path, base: str | None = None) -> str | None:
     """The address of the study's own run, which has the verdict, the report and the controller."""
     place = Place.read(folder)
     address = place and place.run and _experiment_address(place, base)
-    return f"{address}/runs/{place.run}" if place and address else None
+    return f"{address}/runs/{place.run}?{urlencode(_WORKFLOW)}" if place and address else None
 
 
 def link(folder: Path, base: str | None = None) -> str | None:
@@ -88,8 +90,7 @@ def link(folder: Path, base: str | None = None) -> str | None:
     if place is None or (address := _experiment_address(place, base)) is None:
         return None
     view = {
-        # Without this, a browser's first visit lands on an empty page about language models.
-        "workflowType": "machine_learning",
+        **_WORKFLOW,
         # Sorted, the trials are on show. Otherwise they start folded away under their parent.
         "orderByKey": "metrics.`loss`",
         "orderByAsc": "false" if place.direction == "maximize" else "true",

@@ -50,15 +50,12 @@ class Page:
 
     def _terms(self) -> dict[str, dict[str, str]]:
         """For each section shown, the terms that the page uses there for the first time."""
-        found: dict[str, dict[str, str]] = {}
-        words, explained = list(self.verdict), set[str]()
+        texts, words = {}, list(self.verdict)
         for title, items in self.sections.items():
             if any(items):
                 words += [word for item in items if item for word in _words(item)]
-                used = terms_in("\n".join([title, *words]))
-                found[title] = {term: used[term] for term in used if term not in explained}
-                words, explained = [], explained | used.keys()
-        return found
+                texts[title], words = "\n".join([title, *words]), []
+        return terms_in(texts)
 
     def figures(self) -> dict[str, Figure]:
         items = (item for section in self.sections.values() for item in section)

@@ -96,7 +96,9 @@ def _panels(space: Space, names: Sequence[str], y_label: str) -> dict[str, Axes]
     columns = math.ceil(len(names) / rows)
     grid, width = figure.add_gridspec(rows, columns), (HALF - 1) / columns - 0.1
     for at, name in enumerate(names):
-        axes = panels[name] = figure.add_subplot(grid[at], xlabel=wrapped(name, width))
+        fits = len(name) <= int(canvas.LETTERS_PER_INCH * width)
+        label = wrapped(name if fits else name.replace(".", ". "), width)
+        axes = panels[name] = figure.add_subplot(grid[at], xlabel=label)
         axes.set_ylabel("" if at % columns else wrapped(y_label, 2))
         axes.tick_params(labelleft=not at % columns)
         axes.yaxis.offsetText.set_visible(not at % columns)

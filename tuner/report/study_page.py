@@ -65,7 +65,7 @@ def _page(study: Results) -> Page:
         ],
     }
     verdict = answer.sentences
-    if findings.recommended and "controller.json" in answer.state.attached:
+    if findings.recommended and not answer.successor and "controller.json" in answer.state.attached:
         verdict.append(_HOW_TO_DEPLOY)
     return Page(study.name, _facts(study, answer), verdict, sections, study.about.source)
 

@@ -15,7 +15,7 @@ from tuner.samplers import Goal
 from tuner.space import Choice
 from tuner.space.parameters import Parameter, Range
 
-MAX_BEST, MAX_FRONT, MAX_COLUMNS, MAX_FIGURES = 10, 50, 12, 60
+MAX_BEST, MAX_FRONT, MAX_COLUMNS, MAX_FIGURES = 10, 50, 9, 60
 EDGE = 0.01  # A value within this share of its range from an end is said to be at that end.
 
 
@@ -125,7 +125,7 @@ def best_table(study: Results, answer: Answer, with_settings: bool = True) -> Te
     trials = answer.front[:MAX_FRONT] or answer.ranked[:MAX_BEST]
     metrics = [name for name in goal.metrics if name != label]
     used = [name for name in searched(study.space) if any(name in t.params for t in trials)]
-    names = used[: MAX_COLUMNS * with_settings]
+    names = used[: max(MAX_COLUMNS - len(metrics), 0) * with_settings]
     values = sorted(trial.value or 0.0 for trial in trials)
     needed = sorted(digits_to_tell(value, [above]) for value, above in pairwise(values))
     digits = needed[len(needed) // 2] if needed else 0  # Most rows then differ from the next.

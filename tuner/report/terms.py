@@ -1,8 +1,10 @@
 """The terms that a page explains, each where it first uses it."""
 
 import re
+from collections.abc import Mapping
 
-TERMS = {
+# For each term, the pattern that finds it in a page's text, and its meaning.
+CONTROL_TERMS = {
     "held-out data": (
         r"held-out",
         "Data that was kept from the search, so that it shows what to expect in service.",
@@ -53,6 +55,9 @@ TERMS = {
     "MPC": (r"\bmpc\b", "Model predictive control: plan ahead, take the first step, plan again."),
     "AFHC": (r"\bafhc\b", "Averaging fixed horizon control: follow the mean of staggered plans."),
     "CHC": (r"\bchc\b", "Committed horizon control: as AFHC, but each plan is renewed sooner."),
+    "hedge": (r"\bhedge\b", "A forecast that mixes several, favouring those lately most accurate."),
+}
+SEARCH_TERMS = {
     "infeasible": (r"\binfeasible\b", "A trial that ran to its end, but broke one of the limits."),
     "pruned": (r"\bpruned\b", "A trial that was stopped early because it was behind the others."),
     "Pareto front": (r"pareto front", "The trials that no other beats on every objective."),
@@ -61,13 +66,15 @@ TERMS = {
         "The search's model of how the result depends on the setting, fitted to the trials.",
     ),
 }
-"""For each term, the pattern that finds it in a page's text, and its meaning."""
 
 
-def terms_in(text: str) -> dict[str, str]:
-    """The terms that some text uses, with their meanings."""
-    return {
-        term: meaning
-        for term, (pattern, meaning) in TERMS.items()
-        if re.search(pattern, text, re.IGNORECASE)
-    }
+def terms_in(sections: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """For the text of each section, the terms that it is the first to use, with their meanings."""
+    # In a study of somebody's own function, a "round" or a "lookahead" is theirs, not ours.
+    of_control = any("held-out" in text for text in sections.values())
+    left = (CONTROL_TERMS if of_control else {}) | SEARCH_TERMS
+    found = {}
+    for title, text in sections.items():
+        used = [term for term in left if re.search(left[term][0], text, re.IGNORECASE)]
+        found[title] = {term: left.pop(term)[1] for term in used}
+    return found

@@ -124,7 +124,8 @@ def unedited(stored: str | None, code: str) -> bool:
 
 def changes(old: Any, new: Any) -> str:
     """What differs between two identities, in words."""
-    found = list(_differences(old, new, ""))
+    # The study file's tables are kept under "problem", and are named as the file has them.
+    found = [text.removeprefix("problem.") for text in _differences(old, new, "")]
     more = len(found) - MAX_CHANGES_SHOWN
     return "; ".join(found[:MAX_CHANGES_SHOWN]) + (f"; and {more} more" if more > 0 else "")
 
