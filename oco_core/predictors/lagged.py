@@ -145,6 +145,13 @@ class Lagged(Vectorised):
         fit, due, first = state.fit, state.due, 0
         while first < total:
             stop = min(total, due - state.rounds, first + most)
+            intervals = min(total - first, most) // MAX_REFIT_INTERVAL
+            if intervals > 1 and self._is_steady(fit, state.rounds + first, due):
+                stop = first + intervals * MAX_REFIT_INTERVAL
+                past = values[..., : kept + stop], seen[..., : MAX_REFIT_INTERVAL + stop]
+                forecasts[..., first:stop], fit = self._run_intervals(fit, *past, intervals, leads)
+                first, due = stop, fit.made + MAX_REFIT_INTERVAL
+                continue
             known = values[..., : kept + stop - 1]
             ahead = self._extrapolate(fit, known, stop - first, leads)
             last = known[..., first - stop :]
@@ -156,6 +163,53 @@ class Lagged(Vectorised):
         forecasts += imputed.origin.unsqueeze(-2)
         values, seen = values[..., total:], seen[..., total:]
         return forecasts, State(filler.origin, values, seen, filler, fit, state.rounds + total, due)
+
+    def _is_steady(self, fit: Fit, now: int, due: int) -> bool:
+        """Whether `fit` was made just now, and all later ones are the longest interval apart."""
+        return self.stages[-1].first_fit <= fit.made == now == due - MAX_REFIT_INTERVAL
+
+    def _run_intervals(
+        self, fit: Fit, values: Tensor, seen: Tensor, count: int, leads: int
+    ) -> tuple[Tensor, Fit]:
+        """The forecasts in the last `count` intervals between refits, and the fit that follows.
+
+        This is `_refit` and `_extrapolate` with the intervals as a batch. On a long trace, calling
+        those for each interval would cost more than their arithmetic.
+        """
+        size, rounds = MAX_REFIT_INTERVAL, count * MAX_REFIT_INTERVAL
+
+        def by_interval(series: Tensor, shifts: list[int]) -> Tensor:
+            """The shifted series, (..., count, shifts, size)."""
+            ends = (series.shape[-1] - shift for shift in shifts)
+            parts = [series[..., end - rounds : end].unflatten(-1, (count, size)) for end in ends]
+            return torch.stack(parts, -2)
+
+        def after(old: Tensor, new: Tensor) -> Tensor:
+            return torch.cat([old.unsqueeze(-2), new], -2)
+
+        rows = by_interval(values, [0, *self.offsets])
+        sums = self.sum_rows(rows, by_interval(seen, [0]), fit.made).cumsum(-3)
+        sums = sums + fit.sums.unsqueeze(-3)
+        guess = fit.weights.unsqueeze(-2).expand(*sums.shape[:-2], -1)
+        weights, intercept = self.solve(sums, guess)
+        weights, intercept = after(fit.weights, weights), after(fit.intercept, intercept)
+        places = torch.arange(count + 1, device=values.device).unsqueeze(-1)
+        usable = (places * intercept.isfinite()).cummax(-2).values  # The latest fit that is.
+        weights, intercept = weights.take_along_dim(usable, -2), intercept.gather(-2, usable)
+        low = after(fit.low, rows[..., 0, :].amin(-1, keepdim=True)).cummin(-2).values
+        high = after(fit.high, rows[..., 0, :].amax(-1, keepdim=True)).cummax(-2).values
+
+        def fits(at: int | slice) -> Fit:
+            own = weights[..., at, :], intercept[..., at, :], low[..., at, :], high[..., at, :]
+            return Fit(*own, sums[..., -1, :, :], fit.made + rounds)
+
+        used = fits(slice(-1))
+        by_value, constant = _unrolled(used.weights, used.intercept, self.offsets, leads)
+        known = by_interval(
+            values, (_tables(self.offsets, leads, values.device).shifts + 1).tolist()
+        )
+        ahead = (by_value @ known).add_(constant).movedim(-2, 0)
+        return _clipped(ahead, used, known[..., 0, :]).flatten(-2).movedim(0, -2), fits(-1)
 
     def _extrapolate(self, fit: Fit, known: Tensor, count: int, leads: int) -> Tensor:
         """The forecasts (..., leads, count) made after each of the last `count` known values."""

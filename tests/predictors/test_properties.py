@@ -80,6 +80,20 @@ def test_they_agree_with_no_season_and_with_extreme_ones(kind, season):
     check_three_ways(predictor, *case(predictor, gaps=True, rounds=300, shape=()))
 
 
+@pytest.mark.parametrize("kind", ["ridge", "lasso", "wiener"])
+def test_refits_in_one_batch_agree_with_refits_one_by_one(kind):
+    predictor = make(kind, **SETTINGS.get(kind, {}))
+    signal, start, _ = case(predictor, gaps=True, rounds=4000)
+    signal[0, :2200, 0] = 15.0  # No fit of this series is usable until well into the batch.
+    state, parts = predictor.init(start), []
+    for stretch in signal.split(500, -2):  # Each is too short to hold two refits.
+        part, state = predictor.run(state, stretch, LEADS)
+        parts.append(part)
+    whole, last = predictor.run(predictor.init(start), signal, LEADS)
+    assert_same(whole, torch.cat(parts, -3))
+    torch.testing.assert_close(leaves(last), leaves(state), rtol=1e-8, atol=1e-8, equal_nan=True)
+
+
 @pytest.mark.parametrize("cut", [0, 1, 37, 120, 160])
 def test_changing_the_future_never_changes_the_past(predictor, cut):
     signal, start, outside = case(predictor, gaps=True)
