@@ -118,7 +118,7 @@ def _check_callbacks(callbacks: Any) -> None:
 def _check_looks(looks: Any, objective: Any) -> None:
     if not isinstance(looks, Looks) or not (_is_real(looks.share) and 0 < looks.share < 1):
         raise InputError(f"looks = {looks!r}. Give Looks(count, share), with a share below 1.")
-    check_whole("The count of looks", looks.count, 1, MAX_TRIALS)
+    check_whole("The count of looks", looks.count, 0, MAX_TRIALS)
     if not is_batched(objective):
         raise InputError(
             "Cheap looks need an objective that can do part of its work: one with `lanes` and "

@@ -14,6 +14,10 @@ from tuner.samplers import Goal, Proposal, Sampler
 from tuner.space import Space
 from tuner.trial import Trial
 
+MIN_LOOKS = 8
+OPENING_TRIALS = 60
+"""By default, cheap looks are taken only among so many first trials of a study."""
+
 
 class Looks(NamedTuple):
     """Open a study with `count` cheap looks, each a `share` of a full evaluation.
@@ -92,3 +96,20 @@ def trial_limit(trials: Sequence[Trial], budget: int | None, looks: Looks) -> fl
             "only a full trial can be the best. Raise trials, or take fewer looks."
         )
     return len(shares) + full
+
+
+def default_looks(
+    trials: Sequence[Trial], wanted: int, share: float, starts: int
+) -> tuple[int, Looks | None]:
+    """The budget and the looks of a study of `wanted` trials, most of which are cheap looks.
+
+    The defaults, the other `starts` and the best look are run in full. A study that already has a
+    full trial takes no more looks.
+    """
+    count = sum(trial.share < 1 for trial in trials)
+    if count == len(trials):
+        count = max(min(wanted, OPENING_TRIALS) - starts - 2, count)
+    if count < MIN_LOOKS or wanted <= count:
+        return wanted, None
+    share = trials[0].share if trials else share
+    return wanted - count + math.ceil(count * share), Looks(count, share)

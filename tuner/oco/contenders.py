@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from oco_core.controller import Controller
 from oco_core.errors import OcoError, SettingError
@@ -33,17 +34,18 @@ def contenders(family: Family, tuned: Params, trials: int) -> dict[str, Contende
     }
 
 
-def choose(family: Family, entries: dict[str, Contender]) -> Choice:
+def choose(evidence: Evidence[Any], entries: dict[str, Contender]) -> Choice:
     """Choose on the tuning data alone, so that the held-out data is a fair measure of the choice.
 
     A load drifts, so on a trace the default stands unless the tuned setting is clearly or far
     ahead of it. A baseline must be clearly ahead of both, since it adapts less. A user who has
     stated kinds, values or goals of their own gets the winner of that search.
     """
+    family = evidence.family
     simple = [key for key, entry in entries.items() if entry.deployable]
     if family.is_prescribed or len(simple) < 2:
         return Choice("tuned", "default")
-    tuning, outcomes = Evidence(family, family.split.tuning), {}
+    tuning, outcomes = evidence.on_tuning_data, {}
     for key in ("tuned", *simple):
         with suppress(OcoError):
             outcomes[key] = tuning.hold_out(entries[key].params)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -10,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from torch import Tensor
 
-from oco_core.errors import SolverError
+from oco_core.errors import OcoError, SolverError
 from tuner.findings import Chart, Interval, Series, SeriesRow
 from tuner.intervals import is_steady, mean_interval, within
 from tuner.oco.family import Contender, Family, Score
@@ -57,6 +58,11 @@ class Evidence(Generic[F]):
         if key not in self._decisions:
             self._decisions[key] = self.family.decisions(params, self.episode)
         return self._decisions[key]
+
+    @cached_property
+    def on_tuning_data(self) -> Evidence[F]:
+        """The same settings, on the data that the search saw."""
+        return _TuningEvidence(self)
 
     def _key(self, params: Mapping[str, Any]) -> str:
         return repr((self.family.setting(params), params.get("problem")))
@@ -205,3 +211,21 @@ class Evidence(Generic[F]):
         units = (("d", 86_400), ("h", 3_600), ("min", 60))
         unit, size = next((pair for pair in units if seconds % pair[1] == 0), ("s", 1))
         return f"round (each {seconds / size:g} {unit})"
+
+
+class _TuningEvidence(Evidence[F]):
+    """A trace's held-out rollouts begin with its tuning rounds, so those are not played twice."""
+
+    def __init__(self, held_out: Evidence[F]) -> None:
+        super().__init__(held_out.family, held_out.family.split.tuning)
+        self._held_out = held_out
+
+    def decisions(self, params: Mapping[str, Any]) -> Tensor:
+        family, whole = self.family, self._held_out.episode
+        # Outside forecasts, or a user's own class, could bring a later round to bear on these.
+        if whole.signal is family.split.whole.signal and family.split.trace:
+            with suppress(OcoError):
+                is_causal = whole.outside is None and family.build(params)[1].outside == "none"
+                if is_causal and not family.users_files:
+                    return self._held_out.decisions(params)[:, : self.episode.rounds]
+        return super().decisions(params)

@@ -215,6 +215,11 @@ class Family(ABC):
         return self.split.tuning.prefix(share)
 
     @property
+    def look_share(self) -> float | None:
+        """The share of cheap looks, if the tuning data is so long that they pay by default."""
+        return None
+
+    @property
     def served(self) -> Episode:
         """What a controller has seen when it goes live."""
         return self.split.whole

@@ -37,6 +37,17 @@ class OfScenarios:
 
 
 @dataclass(frozen=True)
+class OfRoundsFrom:
+    """Forecasts of the rounds from `begin` on, which are counted from there."""
+
+    outside: Outside
+    begin: int
+
+    def __call__(self, start: int, stop: int, leads: int) -> Tensor:
+        return self.outside(self.begin + start, self.begin + stop, leads)
+
+
+@dataclass(frozen=True)
 class OfRoundsBefore:
     """Forecasts of the rounds before `end`, with NaN for any later round."""
 

@@ -15,7 +15,7 @@ from oco_core.predictors import Outside
 from oco_core.predictors.expanding_window import ExpandingWindow
 from oco_core.screen import Screened
 from oco_core.subclasses import has_user_code
-from tuner.oco.forecast_sources import OfRoundsBefore, OfScenarios
+from tuner.oco.forecast_sources import OfRoundsBefore, OfRoundsFrom, OfScenarios
 
 if TYPE_CHECKING:
     from tuner.oco.traces import Trace
@@ -83,6 +83,13 @@ class Episode:
     def prefix(self, share: float) -> Episode:
         """The warm-up and the first `share` of the scored rounds."""
         return self.until(self.first + max(round(share * self.scored_rounds), 1))
+
+    def latest(self, scored: int, warm_up: int) -> Episode:
+        """The last `scored` rounds, and up to `warm_up` before them that are played unscored."""
+        first = max(self.rounds - scored, self.first)
+        begin = max(first - warm_up, 0)
+        outside = self.outside and OfRoundsFrom(self.outside, begin)
+        return replace(self._cut((slice(None), slice(begin, None)), outside), first=first - begin)
 
     def select(self, scenarios: int | slice) -> Episode:
         """Some of the scenarios. An integer drops their dimension, as a live controller does."""

@@ -66,6 +66,10 @@ class OcoTask(Task):
         names = sorted(given or (), key=lambda name: "violation" not in name)
         return {name: given[name] for name in names} if isinstance(given, dict) else names or None
 
+    @property
+    def look_share(self) -> float | None:
+        return self.family.look_share
+
     @cached_property
     def evidence(self) -> Evidence[Any]:
         """The rollouts on the held-out data."""

@@ -31,7 +31,7 @@ def judge(
     family: Family = evidence.family
     tuned = family.setting(study.best.params)
     entries = contenders(family, tuned, len(study.trials))
-    choice = choose(family, entries)
+    choice = choose(evidence, entries)
     if incumbent:
         entries["incumbent"] = incumbent
     table = _Table(evidence, entries)

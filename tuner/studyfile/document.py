@@ -32,7 +32,7 @@ _NOT_PARAMETERS = (
 class LooksKeys(Table):
     """Low-fidelity first trials, each of which sees only a part of the data."""
 
-    count: int = Field(ge=1, description="how many settings get a cheap look")
+    count: int = Field(ge=0, description="how many settings get a cheap look")
     share: float = Field(gt=0, lt=1, description="the part of the data that each look sees")
 
 
@@ -69,7 +69,9 @@ class Head(Table):
     prune: bool = Field(False, description="end trials whose intermediate values are behind")
     stop_early: bool = Field(False, description="stop when no more gain is expected")
     looks: LooksKeys | None = Field(
-        None, description="cheap first looks, as in { count = 32, share = 0.25 }"
+        None,
+        description="cheap first looks, as in { count = 32, share = 0.25 }; with a count of 0, "
+        "none (default: only on a long trace)",
     )
     warm_start: str | list[str] | None = Field(
         None, description="earlier studies or MLflow experiments to learn from, by name"

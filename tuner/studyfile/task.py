@@ -10,7 +10,8 @@ from typing import Any
 
 from tuner import hooks
 from tuner.errors import InputError, suggesting_keywords
-from tuner.execution.proposals import Looks
+from tuner.execution.options import MAX_TRIALS, check_whole
+from tuner.execution.proposals import Looks, default_looks
 from tuner.findings import Findings
 from tuner.notes import say
 from tuner.space import Space, as_space
@@ -69,6 +70,11 @@ class Task(ABC):
     def objectives(self) -> list[str] | dict[str, str] | None:
         """The metrics to trade, if several. The winner is the trial that is best on the first."""
         return self.file.head.objectives
+
+    @property
+    def look_share(self) -> float | None:
+        """The share of the cheap looks that the study opens with unless it says otherwise."""
+        return None
 
     def constrained(self, parameters: Mapping[str, Any]) -> Space:
         """The space of these parameters, under the file's constraints."""
@@ -134,10 +140,17 @@ class Task(ABC):
         ) as study:
             for note in self.notes:
                 say(note)
+            trials, timeout = _either(trials, head.budget), _either(timeout, head.timeout)
+            looks = _either(looks, head.looks and Looks(head.looks.count, head.looks.share))
+            # Limits and fronts are of full trials, and a timeout could end among the looks.
+            plain = not (self.objectives or head.limits) and timeout is None
+            if looks is None and plain and (share := self.look_share):
+                trials = check_whole("trials", trials, 1, MAX_TRIALS)
+                trials, looks = default_looks(study.trials, trials, share, len(starts))
             study.optimize(
                 self.objective,
-                _either(trials, head.budget),
-                timeout=_either(timeout, head.timeout),
+                trials,
+                timeout=timeout,
                 target=_either(target, head.target),
                 callbacks=callbacks,
                 workers=_either(workers, head.workers),
@@ -146,7 +159,7 @@ class Task(ABC):
                 isolate=_either(isolate, self.isolate),
                 prune=_either(prune, head.prune),
                 stop_early=_either(stop_early, head.stop_early),
-                looks=_either(looks, head.looks and Looks(head.looks.count, head.looks.share)),
+                looks=looks,
                 progress=progress,
             )
             with study.concluding() as needed:

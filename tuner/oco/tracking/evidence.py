@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from oco_core.errors import OcoError
 from oco_core.smoothed.theory import spread
 from tuner.findings import MAX_POINTS, Chart, Series, SeriesRow, standing
 from tuner.intervals import mean_interval, within
@@ -28,6 +30,7 @@ class TrackingEvidence(Evidence[TrackingFamily]):
     def __init__(self, family: TrackingFamily) -> None:
         super().__init__(family)
         self._scorer = family.scorer(self.episode)
+        self._sample = family.scorer(family.sampled(self.episode))
         self._noise = family.signals.noise
         self._sweeps: dict[str, dict[int, Costs]] = {}
 
@@ -111,7 +114,8 @@ class TrackingEvidence(Evidence[TrackingFamily]):
         """The held-out costs of the winner with other lookaheads; none if it has no lookahead."""
         if LOOKAHEAD in chosen and repr(chosen) not in self._sweeps:
             lookaheads = sorted({*LOOKAHEADS, chosen[LOOKAHEAD]})
-            self._sweeps[repr(chosen)] = self.family.by_lookahead(self.episode, chosen, lookaheads)
+            episode = self._sample.episode
+            self._sweeps[repr(chosen)] = self.family.by_lookahead(episode, chosen, lookaheads)
         return self._sweeps.get(repr(chosen), {})
 
     def _forecast_coverage(self) -> str:
@@ -144,7 +148,7 @@ class TrackingEvidence(Evidence[TrackingFamily]):
     def _tied_lookaheads(self, chosen: Params) -> str:
         """The unbroken run of lookaheads about the winner's that it cannot be told from."""
         costs = self._by_lookahead(chosen)
-        swept = {w: self.summarised(self._scorer.score(each)) for w, each in costs.items()}
+        swept = {w: self.summarised(self._sample.score(each)) for w, each in costs.items()}
         if not swept:
             return ""
         ours, lookaheads = swept[chosen[LOOKAHEAD]], list(swept)
@@ -156,16 +160,21 @@ class TrackingEvidence(Evidence[TrackingFamily]):
             high += 1
         if low == high:
             return ""
-        return f"With the rest unchanged, lookaheads {lookaheads[low]} to {lookaheads[high]} tie."
+        tie = f"With the rest unchanged, lookaheads {lookaheads[low]} to {lookaheads[high]} tie"
+        return f"{tie}." if self._sample is self._scorer else f"{tie} on {self._sampled_rounds}."
+
+    @property
+    def _sampled_rounds(self) -> str:
+        if self._sample is self._scorer:
+            return "the held-out data"
+        return f"the last {self._sample.episode.scored_rounds:,} held-out rounds"
 
     def _folds_won(self, chosen: Params) -> str:
-        outcomes = self.family.measure([chosen, {}]) if self.family.split.trace else []
-        folds = [
-            [value for name, value in outcome.metrics.items() if name.startswith("fold_")]
-            for outcome in outcomes
-            if not isinstance(outcome, Exception)
-        ]
-        if len(folds) < 2 or not folds[0] or folds[0] == folds[1]:
+        split, folds = self.family.split, []
+        with suppress(OcoError):
+            settings = (chosen, {}) if split.trace else ()
+            folds = [split.fold_means(self.on_tuning_data.score(p).losses) for p in settings]
+        if not folds or len(folds[0]) < 2 or folds[0] == folds[1]:
             return ""
         ahead = sum(ours < theirs for ours, theirs in zip(*folds, strict=True))
         return f"It beat the default in {ahead} of {len(folds[0])} stretches of the tuning rounds."
@@ -199,8 +208,8 @@ class TrackingEvidence(Evidence[TrackingFamily]):
         )
 
     def _lookahead_chart(self, chosen: Params) -> Chart:
-        swept = self._by_lookahead(chosen)
-        excess = [float(self._excess(costs.rounds).mean()) for costs in swept.values()]
+        swept, least = self._by_lookahead(chosen), self._sample.optimum.rounds
+        excess = [float((costs.rounds - least).mean()) for costs in swept.values()]
         series = [Series.of(f"{chosen['algorithm.kind']}, measured", list(swept), excess)]
         marks = {"recommended": float(chosen[LOOKAHEAD])}
         if (bound := theory.afhc_bounds(self.family.problem, self._noise, max(swept))) is not None:
@@ -215,7 +224,7 @@ class TrackingEvidence(Evidence[TrackingFamily]):
             x_label="lookahead (rounds)",
             y_label="cost per round above the optimum",
             series=series,
-            caption="On the held-out data, with the rest of the setting unchanged.",
+            caption=f"On {self._sampled_rounds}, with the rest of the setting unchanged.",
             log_x=True,
             marks=marks,
         )

@@ -24,6 +24,7 @@ from tuner.oco.tracking.keys import TrackingKeys
 from tuner.oco.tracking.scoring import Costs
 from tuner.oco.tracking.smoothed import USUAL_ALGORITHMS, SmoothedFamily
 from tuner.oco.tracking.training import Trainer
+from tuner.space import Choice
 from tuner.studyfile.document import StudyFile
 from tuner.trial import Params, Result
 
@@ -31,6 +32,11 @@ LOOKAHEAD, ALGORITHM, PREDICTOR = "algorithm.lookahead", "algorithm.kind", "pred
 LOOKAHEADS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 LEARNED = ("holt-winters", "ridge", "ewma", "kalman", "spline")
 METRICS = ("cost", "hitting_cost", "switching_cost", "regret", "competitive_ratio")
+LOOK_ROUNDS, SWEEP_ROUNDS = 12_000, 30_000
+"""The rounds of a long trace that score a cheap look, and a sweep of lookaheads."""
+RUN_IN_SEASONS, RUN_IN_ROUNDS = 5, 2_000
+LOOK_SAVING = 8
+"""A trace is long if a full trial plays this many times the rounds of a cheap look."""
 NOISE_UNUSED = (
     "[noise] only makes forecasts of the trace, and this predictor makes its own. To add the "
     'noise to the trace itself, set trace_is = "base" there.'
@@ -88,10 +94,35 @@ class TrackingFamily(SmoothedFamily):
         return self.scorer(episode).forecast_errors(self.build(params)[1], leads)
 
     def shortened(self, share: float) -> Episode:
-        """Fewer scenarios while there are several, and then fewer rounds."""
+        """Fewer scenarios while there are several, and then fewer rounds.
+
+        Of a long trace those are the latest, which are most like the rounds to be served.
+        """
         tuning = self.split.tuning
+        if self.look_share:
+            return tuning.latest(max(round(share * tuning.scored_rounds), 1), self._run_in)
         count = max(round(tuning.scenarios * share), 1)
         return tuning.select(slice(count)).prefix(min(tuning.scenarios * share / count, 1.0))
+
+    @property
+    def look_share(self) -> float | None:
+        # Nobody knows how long a user's own class takes to settle.
+        if self.signals.noise or self.users_files:
+            return None
+        rounds, scored = self.split.tuning.scored_rounds, max(LOOK_ROUNDS, self._run_in // 2)
+        return scored / rounds if rounds >= LOOK_SAVING * (self._run_in + scored) else None
+
+    def sampled(self, episode: Episode) -> Episode:
+        """The rounds on which lookaheads are compared: of a long trace, only the latest."""
+        return episode.latest(SWEEP_ROUNDS, self._run_in) if self.look_share else episode
+
+    @property
+    def _run_in(self) -> int:
+        """The rounds that a predictor needs to settle, if it starts in the middle of a trace."""
+        seasons = [*self.signals.history.seasons, self.predictors.fixed.get("season", 1)]
+        if searched := self.predictors.space.get("predictor.season"):
+            seasons += searched.options if isinstance(searched, Choice) else [searched.high]
+        return max(RUN_IN_SEASONS * int(max(seasons)), RUN_IN_ROUNDS)
 
     @property
     def served(self) -> Episode:
@@ -111,9 +142,10 @@ class TrackingFamily(SmoothedFamily):
         ):
             kinds["supplied"] = ("forecast as given", "supplied")
             kinds["corrected"] = ("forecast corrected", "corrected")
+        sample = self.sampled(self.split.tuning)
         for key, (label, kind) in kinds.items():
             plain = {ALGORITHM: "mpc", "algorithm.caution": 1.0, PREDICTOR: kind}
-            if swept := self.by_lookahead(self.split.tuning, plain, LOOKAHEADS):
+            if swept := self.by_lookahead(sample, plain, LOOKAHEADS):
                 best = min(swept, key=lambda w: self.split.value(swept[w].rounds))
                 setting = self.setting({**plain, LOOKAHEAD: best})
                 found[key] = Contender(f"{label}, lookahead {best}", setting, deployable=True)
