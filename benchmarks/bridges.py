@@ -14,7 +14,7 @@ its CPU time, less that of `GridSearchCV` on the same candidates. Figures are me
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from benchmarks.harness import Figure, duration
 from benchmarks.trials.curves import TRIALS, Recorder, our_curve
 from benchmarks.trials.peers import optuna_setting, optuna_study
 from benchmarks.trials.tasks import Task, general_tasks
+from benchmarks.yahpo import yahpo_tasks
 from tuner.space import Space
 from tuner.trial import Params
 
@@ -47,6 +48,8 @@ def run() -> Iterable[Figure]:
         yield Figure.speed_up(name, ours, "Optuna GP", peer, 5)
     yield from _search_cv()
     yield trials_needed("test functions and models", [t for t in general_tasks() if not t.noise])
+    if aside := [task for task in yahpo_tasks() if task.aside]:
+        yield trials_needed("YAHPO tasks, set aside", aside)
 
 
 def bridged_study(seed: int) -> Any:
@@ -61,7 +64,7 @@ def _bridged_curve(task: Task, seed: int) -> list[float]:
     return loss.curve()
 
 
-def trials_needed(kind: str, tasks: list[Task]) -> Figure:
+def trials_needed(kind: str, tasks: Sequence[Task]) -> Figure:
     ratios, same = [], 0
     for task in tasks:
         curves = [[curve(task, seed) for seed in SEEDS] for curve in (our_curve, _bridged_curve)]

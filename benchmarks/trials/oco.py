@@ -1,6 +1,7 @@
 """OCO tasks of both families, over the whole ranges that algorithms and predictors declare.
 
-The data is short, so that a trial takes milliseconds, and is the same for every seed.
+The data is short, so that a trial takes milliseconds, and is the same for every seed. Each task
+names all its kinds, so that its figures stay comparable when the default ones change.
 """
 
 from __future__ import annotations
@@ -82,6 +83,7 @@ def oco_tasks() -> list[OcoTask]:
             "online-lp",
             problem={"kind": "online-lp", "hint_error": 2.0, **short},
             algorithm=_kinds("predictive-queue"),
+            predictor=_kinds("supplied"),
         ),
         _task(
             "online-lp-learnt-hints",
