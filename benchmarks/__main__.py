@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import Figure, rounded
 
-LONG = ("bridges", "endurance", "epochs", "trials")
+LONG = ("ablation", "bridges", "endurance", "epochs", "searches", "trials")
 """These take long, and run only when named."""
 
 

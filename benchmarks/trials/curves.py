@@ -56,16 +56,18 @@ def peer_curve(task: Task, peer: str, seed: int, from_defaults: bool = False) ->
     return recorded(task, f"{peer}{release}, {TRIALS} trials, seed {seed}{start}", measure)
 
 
-def our_curve(task: Task, seed: int, looks: Looks | None = None) -> Array:
+def our_curve(task: Task, seed: int, looks: Looks | None = None, sampler: Any = "gp") -> Array:
     """The (TRIALS,) true loss of our recommendation, by the cost in full trials."""
-    return np.array(_with_looks(task, seed, looks) if looks else _alone(task, seed))
+    return np.array(
+        _with_looks(task, seed, looks, sampler) if looks else _alone(task, seed, sampler)
+    )
 
 
-def _alone(task: Task, seed: int) -> list[float]:
+def _alone(task: Task, seed: int, sampler: Any) -> list[float]:
     """Nobody tells the study whether the task is noisy, unless its study file would."""
     loss, recommended = Recorder(task, seed), {}
     noisy = task.objective.noisy if isinstance(task, OcoTask) else None
-    study = tuner.Study(task.space, seed=seed, store=None, noisy=noisy)
+    study = tuner.Study(task.space, seed=seed, store=None, sampler=sampler, noisy=noisy)
     for number in range(TRIALS):
         trial = study.ask()
         study.tell(trial, loss(trial.params))
@@ -74,8 +76,8 @@ def _alone(task: Task, seed: int) -> list[float]:
     return [recommended.get(number, value) for number, value in enumerate(loss.curve())]
 
 
-def _with_looks(task: Any, seed: int, looks: Looks) -> list[float]:
-    study = tuner.Study(task.space, seed=seed, store=None, noisy=False)
+def _with_looks(task: Any, seed: int, looks: Looks, sampler: Any) -> list[float]:
+    study = tuner.Study(task.space, seed=seed, store=None, sampler=sampler, noisy=False)
     one_by_one = SimpleNamespace(lanes=1, measure=task.objective.measure)
     study.optimize(one_by_one, trials=TRIALS, looks=looks, progress=False)
     spent = np.cumsum([task.cost(trial.share) for trial in study.trials])

@@ -2,10 +2,16 @@
 
 import json
 import math
+import os
 
 from tuner.samplers import Goal, make_sampler
 from tuner.space import as_space
 from tuner.trial import Result, Trial
+
+
+def seeds(count):
+    """The seeds of a test that must hold on any. Set TEST_SEEDS to try more of them."""
+    return range(int(os.environ.get("TEST_SEEDS", count)))
 
 
 def search(space, loss, budget, *, goal=None, sampler="gp", seed=0, batch=1, start=(), prior=()):

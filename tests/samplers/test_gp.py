@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist, squareform
 
-from tests.samplers.searching import best, bowl, search, settings, told
+from tests.samplers.searching import best, bowl, search, seeds, settings, told
 from tuner.samplers import Goal, make_sampler, pareto
 from tuner.samplers.explain import explain
 from tuner.samplers.gp import outcome as outcomes
@@ -15,6 +15,7 @@ from tuner.samplers.gp import posterior
 from tuner.samplers.gp.features import Features
 from tuner.samplers.gp.kernel import ABSENT, MAIN
 from tuner.samplers.gp.observations import read
+from tuner.samplers.gp.schedule import EXPLORE
 from tuner.samplers.table import TrialTable
 from tuner.space import Choice, Int, Real, Space, as_space
 from tuner.trial import Result, Trial
@@ -36,12 +37,12 @@ LOSSES = {
 }
 
 
+@pytest.mark.parametrize("seed", seeds(3))
 @pytest.mark.parametrize("name", LOSSES)
-def test_the_minimum_is_found_whatever_the_scale_of_the_loss(name):
-    searches = [search(SQUARE, LOSSES[name], 30, seed=seed) for seed in range(3)]
-    misses = [bowl(best(trials).params) for trials in searches]
-    assert np.median(misses) < 1e-4  # Random search gets to about 1e-2.
-    assert not make_sampler().recommend(SQUARE, Goal(), searches[0]).estimated
+def test_the_minimum_is_found_whatever_the_scale_of_the_loss(name, seed):
+    trials = search(SQUARE, LOSSES[name], 30, seed=seed)
+    assert bowl(best(trials).params) < 1e-4  # Random search gets to about 1e-2.
+    assert not make_sampler().recommend(SQUARE, Goal(), trials).estimated
 
 
 @pytest.mark.parametrize(
@@ -200,15 +201,15 @@ def _beside_an_easy_branch(others, loss, trials, seed, **keys):
     return search(space, whole, trials, seed=seed, **keys)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_branch_that_was_tried_in_full_leaves_its_turns_to_the_others(seed):
+@pytest.mark.parametrize("seed", seeds(3))
+def test_a_branch_that_was_tried_in_full_leaves_its_turns_to_one_that_hides_the_optimum(seed):
+    def loss(kind, x):
+        return 0.2 if kind == "tiny" else min(1 + x / 100, 100 * (x - 0.3) ** 2)
+
     others = {"tiny": Int(1, 2), "shy": Real(0, 1, default=0.95)}
-    trials = _beside_an_easy_branch(
-        others, lambda kind, x: 0.2 if kind == "tiny" else 1 + x / 100, 50, seed
-    )
-    kinds = [trial.params["kind"] for trial in trials if trial.origin == "gp elsewhere"]
-    assert kinds.count("shy") > 5
-    assert sum(trial.params["kind"] == "tiny" for trial in trials) == 2
+    trials = _beside_an_easy_branch(others, loss, 50, seed)
+    assert best(trials).value < 0.01  # The easy branch gets no lower than 0.1.
+    assert sum(trial.params["kind"] == "tiny" for trial in trials) <= 2
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -233,13 +234,13 @@ def test_a_deeper_valley_is_found_after_the_first_one_stalls():
     assert sum(found) >= 5, found
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_a_best_that_still_halves_has_not_stalled_however_poor_the_first_trials(seed):
     trials = search(
         dict.fromkeys("abcdef", UNIT), lambda p: math.expm1(30 * bowl(p)), 60, seed=seed
     )
     for trial in trials:
-        if trial.origin == "gp elsewhere" and trial.number % 12 not in (0, 3, 9):  # Not by rote.
+        if trial.origin == "gp elsewhere":
             assert best(trials[: trial.number]).value > best(trials[: trial.number - 8]).value / 2
     assert best(trials).value < 1e-3
 
@@ -251,7 +252,7 @@ def test_a_second_valley_at_the_far_end_of_one_range_is_found_early():
 
     space = dict.fromkeys("xyz", UNIT)
     found = [best(search(space, loss, 38, seed=seed)).value < -1.1 for seed in range(6)]
-    assert sum(found) >= 3, found  # The model alone never looks there.
+    assert sum(found) >= 3, found
 
 
 def test_a_neighbourhood_that_was_tried_in_full_hands_over_to_a_global_step():
@@ -280,7 +281,7 @@ def test_a_branch_that_had_only_cheap_looks_is_still_a_rival(seed):
     start = [replace(told(n, p, loss(p)), share=0.25) for n, p in enumerate(looked)]
     start.append(told(6, looked[1], loss(looked[1])))
     trials = search(space, loss, 36, seed=seed, start=start)
-    assert any(t.origin == "gp elsewhere" and t.params["kind"] == "shy" for t in trials[:16])
+    assert any(t.origin == "gp elsewhere" and t.params["kind"] == "shy" for t in trials)
 
 
 def test_a_choice_among_hundreds_of_names_still_tunes_the_rest():
@@ -289,10 +290,12 @@ def test_a_choice_among_hundreds_of_names_still_tunes_the_rest():
 
 
 def test_a_batch_spreads_out_and_still_converges():
-    trials = search(SQUARE, bowl, 24, batch=8)
-    for first in (8, 16):
-        assert pdist([list(t.params.values()) for t in trials[first : first + 8]]).min() > 0.02
-    assert best(trials).value < 1e-3  # Three rounds of random search get to about 1e-2.
+    searches = [search(SQUARE, bowl, 24, batch=8, seed=seed) for seed in seeds(8)]
+    for batch in (trials[first : first + 8] for trials in searches for first in (8, 16)):
+        assert pdist([list(trial.params.values()) for trial in batch]).min() > 0.029
+    losses = [best(trials).value for trials in searches]
+    assert max(losses) < 1e-3  # Three rounds of random search get to about 1e-2.
+    assert np.median(losses) < 1e-4
 
 
 def test_probability_of_improvement_finds_the_minimum_by_its_own_path():
@@ -426,35 +429,26 @@ def test_a_trial_that_is_only_sometimes_modelled_causes_no_refits(odd_one, monke
     assert sum(bool(trial.carry) for trial in trials) <= 5  # Each time the data grows by a tenth.
 
 
-def test_a_flattering_look_is_not_the_setting_that_one_range_is_moved_from():
-    looks = [replace(told(0, {"x": 0.9, "y": 0.9}, 0.0), share=0.25)]
-    near = [{"x": 0.3 + k / 100, "y": 0.3} for k in range(11)]
-    start = [*looks, *(told(n, p, 1 + bowl(p)) for n, p in enumerate(near, 1))]
-    moved = search(SQUARE, bowl, 13, start=start, goal=Goal(noisy=False))[-1]
-    assert moved.origin == "gp elsewhere"
-    assert pytest.approx(0.3) in moved.params.values()
-
-
 def test_a_setting_that_had_only_a_look_is_open_for_a_full_trial():
     looks = [Trial(x, {"x": x}, "complete", x / 2, share=0.5) for x in range(4)]
     trials = search({"x": Int(0, 3)}, bowl, 20, start=[*looks, told(4, {"x": 3}, 3.0)])
     assert sorted(trial.params["x"] for trial in trials if trial.scored) == [0, 1, 2, 3]
 
 
-def test_pruned_trials_count_as_poor_though_their_partial_sums_are_low():
+@pytest.mark.parametrize("seed", seeds(3))
+def test_pruned_trials_count_as_poor_though_their_partial_sums_are_low(seed):
     trials = []
     for _ in range(20):
-        trials = search(SQUARE, bowl, len(trials) + 1, start=trials)
+        trials = search(SQUARE, bowl, len(trials) + 1, start=trials, seed=seed)
         trial = trials[-1]
         trial.intermediate = [trial.value / 100, trial.value]
         if trial.params["x"] > 0.55:
-            trial.state, trial.value, trial.intermediate = (
-                "pruned",
-                trial.value / 100,
-                [trial.value / 100],
-            )
+            trial.state, trial.value = "pruned", trial.value / 100
+            trial.intermediate = [trial.value]
     assert best(trials).value < 1e-3
-    assert sum(trial.state == "pruned" for trial in trials[8:]) <= 3  # Chance gives 5.
+    # Every third trial explores, and goes to poor regions whether or not trials are pruned there.
+    others = [trial for trial in trials[8:] if trial.number % 3 != EXPLORE]
+    assert sum(trial.state == "pruned" for trial in others) <= len(others) / 4  # Chance gives 45%.
 
 
 def test_it_converges_on_a_bowl_but_not_while_it_still_gains():

@@ -118,7 +118,7 @@ def test_log_ei_equals_its_integral_far_into_either_tail(gain):
 def test_the_cost_is_gpytorchs_likelihood_with_the_jacobian_and_prior(seed):
     points, gaps, vector = case(seed)
     hypers = Hyperparameters.of(vector, FEATURES)
-    warp = OutputWarp(gaps, hypers.log_offset)
+    warp = OutputWarp(gaps, hypers.log_offset, PRIOR.pessimism)
     model = single_task_gp(hypers, points, warp.values).train()
     marginal = model.likelihood(model(*model.train_inputs))
     likelihood = marginal.log_prob(model.train_targets).item() + len(gaps) * np.log(2 * np.pi) / 2
@@ -220,7 +220,7 @@ def test_noisy_gain_averages_to_the_monte_carlo_improvement():
 def test_warping_keeps_the_order_and_can_be_undone(losses):
     losses = np.array(losses)
     scale = Gaps(losses)
-    warp = OutputWarp(scale.of(losses), 0.0)
+    warp = OutputWarp(scale.of(losses), 0.0, 0.25)
     assert (np.sign(np.diff(warp.values)) == np.sign(np.diff(losses))).all()
     assert warp.values.std() == pytest.approx(1)
     back = scale.losses(warp.gaps(warp.values))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.samplers.searching import best, search, settings, told
+from tests.samplers.searching import best, search, seeds, settings, told
 from tuner.samplers import Goal, make_sampler
 from tuner.samplers.noise import PROBE, is_noisy
 from tuner.samplers.table import TrialTable
@@ -28,7 +28,7 @@ def test_the_estimate_is_near_the_truth_where_the_lowest_draw_is_far_below(
     sampler, noisy, reported
 ):
     goal, rows = Goal(noisy=noisy), []
-    for seed in range(8):
+    for seed in seeds(16):
         loss = noisy_square(seed, reported=reported)
         trials = search(LINE, loss, 30, goal=goal, seed=seed, sampler=sampler)
         found = make_sampler(sampler).recommend(LINE, goal, trials)
@@ -36,9 +36,9 @@ def test_the_estimate_is_near_the_truth_where_the_lowest_draw_is_far_below(
         rows.append([found.trial.params["x"] ** 2, found.value, found.stderr, best(trials).value])
     truth, estimate, stderr, luckiest = np.array(rows).T
     assert truth.mean() < 0.05
-    # Picking the lowest estimate biases it by about -0.05, and a mean of eight errs by 0.03.
-    assert abs((estimate - truth).mean()) < 0.12
-    # Eight standard normals have a root mean square above 1.8 once in a thousand times.
+    assert abs((estimate - truth).mean()) < 0.07
+    assert abs(estimate - truth).max() < 0.3  # The noise of a single draw.
+    # The winner is picked for its low estimate, so its errors are somewhat above standard ones.
     assert np.sqrt(np.mean(((estimate - truth) / stderr) ** 2)) < 1.8
     assert luckiest.mean() < -0.4
 

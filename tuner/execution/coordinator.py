@@ -10,6 +10,7 @@ from tuner.execution.proposals import Looks, ProposalQueue
 from tuner.mirror.process import Mirroring
 from tuner.mirror.trial_logs import LogTarget
 from tuner.redaction import redact
+from tuner.samplers import Deadline
 from tuner.storage.journal_storage import JournalStorage
 from tuner.storage.state import without_blanks
 from tuner.trial import Params, Trial
@@ -52,13 +53,14 @@ class Coordinator:
         lanes: int = 1,
         looks: Looks = _NO_LOOKS,
         closing: bool = False,
+        deadline: Deadline | None = None,
     ) -> list[Trial]:
         """Up to `count` new trials, journalled before anyone sees them."""
         with self.storage.turn():
             trials = self.state.trials
             first, as_asked = len(trials), self.state.as_asked()
             fields = {"share": looks.share if first < looks.count else None, "owner": owner}
-            upcoming = self.proposals.upcoming(as_asked, count, lanes, looks, closing)
+            upcoming = self.proposals.upcoming(as_asked, count, lanes, looks, closing, deadline)
             for params, origin, carry in upcoming:
                 self._write_new("ask", params, {"origin": origin, "carry": carry, **fields})
             return trials[first:]

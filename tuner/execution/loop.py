@@ -26,6 +26,7 @@ from tuner.execution.runners import Runner, runner_for
 from tuner.execution.serialisation import ObjectiveSender
 from tuner.execution.tally import Tally
 from tuner.notes import counted, say
+from tuner.samplers import Deadline
 from tuner.storage.locking import polling
 from tuner.storage.owners import is_by_hand, new_owner
 from tuner.trial import Trial
@@ -216,7 +217,9 @@ class Loop:
                 return []
             began = time.monotonic()
             closing = self._is_closing(len(self._trials) + count)
-            batch = coordinator.propose(self._owner, count, self._lanes, self._looks, closing)
+            batch = coordinator.propose(
+                self._owner, count, self._lanes, self._looks, closing, self._deadline()
+            )
             self._proposal_seconds = (self._proposal_seconds + time.monotonic() - began) / 2
             self._exhausted = not batch
             return batch
@@ -225,6 +228,13 @@ class Loop:
         """Whether a study of so many trials is so near its end that leaders must be finished."""
         spent = (time.monotonic() - self._began) / (self._options.timeout or math.inf)
         return held > self._limit - LAST_PROMOTIONS or spent > CLOSING_SHARE
+
+    def _deadline(self) -> Deadline | None:
+        if (timeout := self._options.timeout) is None:
+            return None
+        left = timeout - (time.monotonic() - self._began)
+        trials = (self._limit - len(self._trials)) / (self._options.workers or 1)
+        return Deadline(left, left / timeout, trials)
 
     def _reason_to_stop(self) -> Stop | None:
         timeout, target = self._options.timeout, self._options.target

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tuner.errors import InputError
 from tuner.execution.fidelity import promoted_look, promoted_trial
-from tuner.samplers import Goal, Proposal, Sampler
+from tuner.samplers import Deadline, Goal, Proposal, Sampler
 from tuner.space import Space
 from tuner.trial import Trial
 
@@ -42,7 +42,13 @@ class ProposalQueue:
     prior: Sequence[Trial]
 
     def upcoming(
-        self, trials: list[Trial], count: int, lanes: int, looks: Looks, closing: bool
+        self,
+        trials: list[Trial],
+        count: int,
+        lanes: int,
+        looks: Looks,
+        closing: bool,
+        deadline: Deadline | None,
     ) -> list[Proposal]:
         """Up to `count` settings to follow `trials`, of which the first are the `looks`.
 
@@ -66,7 +72,12 @@ class ProposalQueue:
                 for at, proposal in enumerate(batch)
             ]
             batch += self.sampler.suggest(
-                self.space, self.goal, before, size - len(batch), self.seed, self.prior
+                self.space,
+                self.goal.under(deadline),
+                before,
+                size - len(batch),
+                self.seed,
+                self.prior,
             )
             batch = batch or promoted_trial(self.space, self.goal, before, closing=True)
         # A user's own sampler need not know of the constraints.

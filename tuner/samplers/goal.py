@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,14 @@ class Limit(NamedTuple):
 
     low: float = -math.inf
     high: float = math.inf
+
+
+class Deadline(NamedTuple):
+    """What is left of a `timeout`, in seconds and as a share, and of each worker's trials."""
+
+    seconds_left: float
+    share_left: float
+    trials_left: float
 
 
 class Goal:
@@ -49,6 +58,13 @@ class Goal:
         self.direction = next(iter(self.objectives.values()), direction)
         self.limits = _limits(limits)
         self.noisy = noisy
+        self.deadline: Deadline | None = None
+
+    def under(self, deadline: Deadline | None) -> Goal:
+        """The same goal, with so much time to reach it."""
+        goal = copy(self)
+        goal.deadline = deadline
+        return goal
 
     @property
     def sign(self) -> float:

@@ -12,7 +12,7 @@ from tuner.errors import InputError
 from tuner.samplers.base import SequentialSampler
 from tuner.samplers.draws import SAME, Tried, generator
 from tuner.samplers.goal import Goal
-from tuner.samplers.gp.design import opening, space_filling
+from tuner.samplers.gp.design import initial_design, space_filling
 from tuner.samplers.gp.observations import Observations, read
 from tuner.samplers.noise import is_noisy
 from tuner.samplers.proposal import Proposal
@@ -73,7 +73,7 @@ class BoTorchSampler(SequentialSampler):
         space, trials = table.space, table.trials
         if self._parts and not trials:
             self._loop(space).rehearse()
-        if proposal := opening(table, goal, prior, seed):
+        if proposal := initial_design(table, goal, prior, seed):
             return proposal
         noisy, rng = is_noisy(table, goal), generator(seed, len(trials))
         tried = Tried(table, looks=bool(trials) and trials[-1].share < 1)

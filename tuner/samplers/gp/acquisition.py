@@ -20,6 +20,8 @@ _FRONT_SIZES = {2: 48, 3: 16, 4: 10}
 _MAX_BOXES = 64
 _APART = 0.03
 """How far from pending trials a new one stays, in units of a whole range."""
+BARRED = -1e9
+"""An acquisition value below this marks a point to be tried only if there is no other."""
 
 
 def expected_gain(outcome: OutcomeModel, best: float, believed: Array, kind: str) -> Acquisition:
@@ -28,6 +30,17 @@ def expected_gain(outcome: OutcomeModel, best: float, believed: Array, kind: str
     if kind == "pi":  # Without a margin, the surest improvement is a vanishing step downhill.
         return chance_below(model, best - _MARGIN)
     return lambda points: log_ei(*model.predict(points), best)[:, 0]
+
+
+def confidence_bound(outcome: OutcomeModel, deviations: float, believed: Array) -> Acquisition:
+    """The lower confidence bound, negated: so many standard deviations less the mean."""
+    model = outcome.believer(believed)
+
+    def score(points: Array) -> Array:
+        mean, sd = model.predict(points)
+        return np.asarray((deviations * sd - mean)[:, 0])
+
+    return score
 
 
 def noisy_gain(
@@ -96,7 +109,7 @@ def distance_from(pending: Array) -> Acquisition:
 
     def score(points: Array) -> Array:
         nearest = cdist(points, pending).min(axis=1, initial=np.inf)
-        return np.asarray(-1e12 * np.maximum(1 - nearest / _APART, 0))
+        return np.asarray(1e3 * BARRED * np.maximum(1 - nearest / _APART, 0))
 
     return score
 

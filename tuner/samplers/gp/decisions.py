@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -11,17 +11,19 @@ from tuner.samplers import noise
 from tuner.samplers.curves import is_surveying
 from tuner.samplers.draws import SAME, Tried, generator
 from tuner.samplers.goal import Goal
-from tuner.samplers.gp.design import GLOBAL
+from tuner.samplers.gp.acquisition import BARRED
+from tuner.samplers.gp.design import GLOBAL, PLATEAU
 from tuner.samplers.gp.models import Models
 from tuner.samplers.gp.observations import FULL, Observations
 from tuner.samplers.gp.outcome import Fits
+from tuner.samplers.gp.plateaus import far_from
 from tuner.samplers.gp.posterior import one_thread
-from tuner.samplers.gp.schedule import TrustRegion, next_step
+from tuner.samplers.gp.schedule import OVERSURE, TURNS, Situation, Step, next_step
 from tuner.samplers.proposal import Proposal, Recommendation
 from tuner.samplers.table import TrialTable
 from tuner.space import Space
 from tuner.space.parameters import Array
-from tuner.trial import Trial
+from tuner.trial import Params, Trial
 
 _CLOSE = 1e-3
 _SUSPECT = 0.01
@@ -42,11 +44,12 @@ def propose(
     tried: Tried,
     noisy: bool,
     kind: str,
+    without: Collection[str],
     rng: np.random.Generator,
 ) -> Proposal | None:
     """The untried setting worth most, or any such under noise; None if all were tried."""
     space, trials = table.space, table.trials
-    models = Models(space, observed, Fits(trials, observed, rng), noisy)
+    models = Models(space, observed, Fits(trials, observed), noisy, goal.deadline)
     if not noisy and noise.may_probe(table, goal):
         probe = _probe(models)
         if probe and probe.params not in tried:
@@ -54,10 +57,9 @@ def propose(
         if repeat := _repeat(models, len(trials)):
             return repeat
     looking = tried.looks or is_surveying(trials)
-    first = next_step(space, observed, models.observed, len(trials), noisy, looking)
-    for step in first.widening():
-        ranked = models.candidates(kind, step, rng)[0]
-        new = map(space.decode, ranked if noisy else _informative(models, tried, ranked))
+    now = Situation(space, observed, models.observed, len(trials) % len(TURNS), noisy, looking)
+    for step in next_step(now, without).widening():
+        new = _candidates(models, observed, tried, kind, step, rng)
         params = next((params for params in new if noisy or params not in tried), None)
         if params is not None:
             break
@@ -67,6 +69,26 @@ def propose(
         return None
     carry = {"fits": models.fits.fresh} if models.fits.fresh else None
     return Proposal(params, step.origin, carry)
+
+
+def _candidates(
+    models: Models,
+    observed: Observations,
+    tried: Tried,
+    kind: str,
+    step: Step,
+    rng: np.random.Generator,
+) -> Iterator[Params]:
+    """The settings that a step allows, the most promising first."""
+    if step.origin == PLATEAU:
+        return far_from(models.space, observed, rng)
+    ranked, values = models.candidates(kind, step, rng)
+    bold = step.optimism or step.branch is not None
+    if bold and not models.cost and tried.distances(ranked[:1])[0] < OVERSURE:
+        return far_from(models.space, observed, rng)
+    if step.radius is not None:  # All of a box may be too near running trials, or too slow.
+        ranked = ranked[values > BARRED]
+    return map(models.space.decode, ranked if models.noisy else _informative(models, tried, ranked))
 
 
 def _informative(models: Models, tried: Tried, ranked: Array) -> Iterator[Array]:
@@ -102,7 +124,7 @@ def expects_nothing(
 ) -> bool:
     """Whether the largest expected improvement anywhere is below `negligible`, a loss."""
     models = Models(space, observed, Fits(trials, observed), noisy)
-    gain = np.exp(models.candidates("ei", TrustRegion(GLOBAL), generator(0, len(trials)))[1][0])
+    gain = np.exp(models.candidates("ei", Step(GLOBAL), generator(0, len(trials)))[1][0])
     if observed.objectives > 1:  # The gain is a volume, in units of the objectives' spreads.
         return bool(gain < 1e-4)
     outcome, best = models.objectives[0], models.expected[models.incumbents[0], 0]

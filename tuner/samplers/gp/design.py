@@ -1,4 +1,4 @@
-"""The first trials, which need no model: defaults, warm starts, each option, a few Sobol points."""
+"""The initial design, which needs no model: defaults, warm starts, options and Sobol points."""
 
 from __future__ import annotations
 
@@ -12,13 +12,8 @@ from tuner.samplers.table import TrialTable
 from tuner.space import Choice, Space
 from tuner.trial import Params, Trial
 
-GLOBAL, LOCAL, ELSEWHERE = "gp", "gp local", "gp elsewhere"
-"""The origins of trials that the model proposed."""
-
-GLOBAL_EVERY = 3
-"""One trial in so many may go far from the best."""
-ANYWHERE_EVERY = 4 * GLOBAL_EVERY
-"""And one in so many as far as the space goes."""
+GLOBAL, LOCAL, ELSEWHERE, PLATEAU = "gp", "gp local", "gp elsewhere", "explore"
+"""The origins of trials after the initial design."""
 
 _ENOUGH = 3
 """The trials that a first model needs. Those of options are alike, so count for a half."""
@@ -26,8 +21,10 @@ _WARM_STARTS = 3
 _MAX_OPTION_TRIALS = 16
 
 
-def opening(table: TrialTable, goal: Goal, prior: Sequence[Trial], seed: int) -> Proposal | None:
-    """The next trial of the opening, or None once it is over."""
+def initial_design(
+    table: TrialTable, goal: Goal, prior: Sequence[Trial], seed: int
+) -> Proposal | None:
+    """The next trial of the initial design, or None once it is over."""
     if any(trial.origin in (GLOBAL, LOCAL) for trial in reversed(table.trials)):
         return None
     space, tried = table.space, Tried(table)

@@ -38,12 +38,16 @@ _MAIN_BUDGET = 320
 
 
 class Hyperprior(NamedTuple):
-    """Independent normal priors on the vector of logarithms, and its bounds."""
+    """Independent normal priors on the vector of logarithms, its bounds, and the prior mean.
+
+    `pessimism` sets that mean, as `OutputWarp` describes.
+    """
 
     mean: Array
     sd: Array
     low: Array
     high: Array
+    pessimism: float
 
     def admits(self, vector: Array) -> bool:
         """Whether a fit was made for a kernel with these terms. If not, none of it is right."""
@@ -63,7 +67,7 @@ def hyperprior_for(
     """
     plain, ranges = noisy or borrowed, len(features.ranges)
     length = np.log(0.25) + np.log(max(features.groups - 1, 1)) / 2
-    signal, trend = (0.0, 1.5, -7.0, 12.0), (-3.0, 2.0, -30.0, 8.0)
+    signal, trend = (0.0, 1.5, -7.0, 12.0), (-1.0 if bend else -3.0, 2.0, -30.0, 8.0)
     absent = (ABSENT, 1.0, ABSENT, ABSENT)
     rough = absent if plain else (-7.0, 2.0, -14.0, 1.0)
     early = bend and not plain and 0 < ranges * count <= _MAIN_BUDGET
@@ -74,7 +78,8 @@ def hyperprior_for(
     source = (1.5, 1.0, -2.0, 6.0)  # Looks and warm starts are trusted until they mislead.
     skew = (0.0, 1.0, 0.0, 0.0) if plain else (0.0, 3 * (8 / max(ranges, 8)) ** 2, -5.0, 5.0)
     rows = [signal, rough, main, trend, noise, offset, *lengthscales, source, *[skew] * ranges]
-    return Hyperprior(*np.array(rows).T)
+    mean, sd, low, high = np.array(rows).T
+    return Hyperprior(mean, sd, low, high, pessimism=0.25 if bend else 0.55)
 
 
 class MarginalLikelihood:
@@ -154,6 +159,6 @@ class MarginalLikelihood:
 
     def _warped(self, log_offset: float) -> tuple[Array, float, Array]:
         """The warped values, the log of the Jacobian, and the known noise variances."""
-        warp = OutputWarp(self.gaps, log_offset)
+        warp = OutputWarp(self.gaps, log_offset, self.prior.pessimism)
         slope = warp.slope(self.floored)
         return warp.values, np.log(slope).sum(), (slope * self.errors) ** 2

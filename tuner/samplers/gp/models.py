@@ -6,15 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from tuner.samplers.goal import undominated
+from tuner.samplers.goal import Deadline, undominated
 from tuner.samplers.gp import acquisition
+from tuner.samplers.gp.costs import cost_penalty
 from tuner.samplers.gp.failures import chance_of_success
 from tuner.samplers.gp.features import features_of
 from tuner.samplers.gp.observations import FULL, WARM_START, Observations
 from tuner.samplers.gp.optimiser import Optimiser
 from tuner.samplers.gp.outcome import MAX_POINTS, Fits, OutcomeModel, located, thinned
 from tuner.samplers.gp.posterior import Acquisition, chance_below
-from tuner.samplers.gp.schedule import TrustRegion
+from tuner.samplers.gp.schedule import Step
 from tuner.space import Space
 from tuner.space.parameters import Array
 
@@ -26,9 +27,17 @@ class Models:
         observed: The observations modelled, which are not all of a long study's.
         expected: (n, k) the warped objectives that a full trial of each would truly score.
         incumbents: The rows of `observed` from best to worst.
+        cost: The term for a trial's expected time, if that matters.
     """
 
-    def __init__(self, space: Space, observed: Observations, fits: Fits, noisy: bool) -> None:
+    def __init__(
+        self,
+        space: Space,
+        observed: Observations,
+        fits: Fits,
+        noisy: bool,
+        deadline: Deadline | None = None,
+    ) -> None:
         self.space, self.noisy, self.fits = space, noisy, fits
         self.features = features = features_of(space)
         # From all trials, or the kernel's terms would change with the rows that are modelled.
@@ -52,6 +61,7 @@ class Models:
                 zip(observed.outcomes.T[count:], observed.ceilings, strict=True)
             )
         ]
+        self.cost = deadline and cost_penalty(features, fits, observed, deadline)
         self.points = features(observed.codes)
         self.expected = np.stack([outcome.values for outcome in self.objectives], axis=1)
         self.incumbents = observed.ranking
@@ -65,12 +75,12 @@ class Models:
         """The (m, k) warped objectives expected at points."""
         return np.stack([outcome.mean(points) for outcome in self.objectives], axis=1)
 
-    def worth(self, kind: str, step: TrustRegion, rng: np.random.Generator) -> Acquisition:
-        """The acquisition function."""
+    def acquisition_function(self, kind: str, step: Step, rng: np.random.Generator) -> Acquisition:
+        """The sum of the gain and of terms for limits, failures, running trials and cost."""
         features, observed = self.features, self.observed
         pending = features(observed.pending[-MAX_POINTS:])
         failed = features(observed.failed[-MAX_POINTS // 2 :])
-        terms = []
+        terms = [self.cost] if self.cost else []
         hopeful = np.ones(len(pending), dtype=bool)
         for outcome, ceiling in zip(self.limited, observed.ceilings, strict=True):
             level = float(outcome.warped(ceiling))
@@ -87,7 +97,7 @@ class Models:
         return lambda points: np.sum([term(points) for term in terms], axis=0)
 
     def _gain(
-        self, kind: str, step: TrustRegion, hopeful: Array, others: Array, rng: np.random.Generator
+        self, kind: str, step: Step, hopeful: Array, others: Array, rng: np.random.Generator
     ) -> Acquisition:
         """The gain over the feasible trials and the `hopeful` pending ones."""
         feasible, first = self.observed.feasible, self.objectives[0]
@@ -102,32 +112,27 @@ class Models:
             rivals = np.vstack([self.points[feasible], hopeful])
             others = np.vstack([self.points[~feasible], others])
             return acquisition.noisy_gain(first, rivals, others, kind, rng)
+        if step.optimism:
+            return acquisition.confidence_bound(first, step.optimism, believed)
         best = reached.min() if step.branch is None else self.expected[step.branch].min()
         return acquisition.expected_gain(first, best - step.margin, believed, kind)
 
-    def candidates(
-        self, kind: str, step: TrustRegion, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """(m, d) codes that the step allows, and their (m,) worth, best first."""
+    def candidates(self, kind: str, step: Step, rng: np.random.Generator) -> tuple[Array, Array]:
+        """(m, d) codes that the step allows, and their (m,) acquisition values, best first."""
         incumbents = self.incumbents
         if len(self.objectives) > 1:
             incumbents = _incumbents(self.observed, rng)
         if step.branch is not None:
             incumbents = incumbents[np.isin(incumbents, step.branch)]
         search = Optimiser(self.space, self.features, self.observed.codes[incumbents], rng)
-        return search.run(self.worth(kind, step, rng), self._reach(step))
+        return search.run(self.acquisition_function(kind, step, rng), self._reach(step))
 
-    def _reach(self, step: TrustRegion) -> Array:
-        """(d,) how far each parameter may move: further where the loss changes slowly."""
-        reach, ranges = np.ones(len(self.space.names)), self.features.ranges
-        if step.radius is None or not ranges:
-            return reach
-        reach[self.features.choices] = not step.keep_choices
-        if step.branch is None:
-            lengths = self.objectives[0].hypers.lengthscales[: len(ranges)]
-            reach[ranges] = step.radius * lengths / np.exp(np.log(lengths).mean())
-        else:  # The lengthscales say little about a rival that has hardly been tried.
-            reach[ranges] = step.radius
+    def _reach(self, step: Step) -> Array:
+        """(d,) how far each parameter may move from the incumbent."""
+        reach = np.ones(len(self.space.names))
+        if step.radius is not None and self.features.ranges:
+            reach[self.features.ranges] = step.radius
+            reach[self.features.choices] = not step.keep_choices
         return reach
 
 

@@ -17,6 +17,7 @@ from tuner.space.parameters import Array
 _STRIDES = np.array([0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5, 5.0])
 _NEAR, _FAR = 256, 192
 """How many candidates are drawn around good trials, and how many anywhere."""
+_CLIMBS = 2
 _MAX_PROBED = 32
 
 
@@ -42,19 +43,19 @@ class Optimiser:
     def run(self, score: Acquisition, reach: Array) -> tuple[Array, Array]:
         """The (m, d) codes scored and their (m,) scores, best first.
 
-        `reach` (d,) keeps each parameter that near the first leader, or an integer a step away.
+        `reach` (d,) keeps each parameter that near the best trial, or an integer a step away.
         """
         self._score, best = score, self._incumbents[0]
         least = np.zeros_like(reach)
         least[self._ranges] = 1.01 * self._cell[self._ranges]
         reach = np.maximum(reach, least)
         self._low, self._high = np.maximum(best - reach, 0), np.minimum(best + reach, 1)
-        far = self._rng.uniform(self._low, self._high, (_FAR, len(self._cell)))
-        points, scores = self._try(np.vstack([self._near(_NEAR), far]))
+        points, scores = self._try(np.vstack([self._near(_NEAR), self._far(_FAR)]))
         near_first = np.argsort(-scores[:_NEAR], kind="stable")
         starts = [near_first[0], near_first[8], _NEAR + scores[_NEAR:].argmax()]
-        if len(self._ranges):
-            self._climb(points[starts], scores[starts])
+        points, scores = points[starts], scores[starts]
+        for _ in range(_CLIMBS if len(self._ranges) else 0):
+            points, scores = self._climb(points, scores)
         codes, scores = (np.concatenate(part) for part in zip(*self._seen, strict=True))
         order = np.argsort(-scores, kind="stable")
         return codes[order], scores[order]
@@ -87,8 +88,22 @@ class Optimiser:
             points[:, choices] = np.where(swapped, rng.random(swapped.shape), origins[:, choices])
         return points
 
-    def _climb(self, points: Array, scores: Array) -> None:
-        """From (s, d) starts, probe each axis, then stride towards the top of the parabolas."""
+    def _far(self, count: int) -> Array:
+        """Points anywhere in the box. Optima often lie on its faces, which uniform draws miss.
+
+        So two thirds have about half their coordinates on a face, and half of those keep some of
+        the best trial's.
+        """
+        rng, third = self._rng, count // 3
+        shares = rng.random((count, len(self._cell)))
+        shares[third:] = (2 * shares[third:] - 0.5).clip(0, 1)
+        points = self._low + shares * (self._high - self._low)
+        kept = rng.random((third, len(self._cell))) > rng.uniform(0.1, 0.7, (third, 1))
+        points[-third:] = np.where(kept, self._incumbents[0], points[-third:])
+        return points
+
+    def _climb(self, points: Array, scores: Array) -> tuple[Array, Array]:
+        """From (s, d) starts, probe each axis, and stride uphill. Gives the best points found."""
         apart = (
             np.abs(points[:, None] - self._incumbents)[..., self._ranges].max(axis=2).min(axis=1)
         )
@@ -97,7 +112,11 @@ class Optimiser:
         drift = np.zeros_like(points)
         drift[:, self._ranges] = (points - self._incumbents[0])[:, self._ranges]
         ways = np.stack([move, move + drift / 2, move / 2 + drift], axis=1)
-        self._try(points[:, None, None] + ways[:, :, None] * _STRIDES[:, None])
+        strides = (ways[:, :, None] * _STRIDES[:, None]).reshape(len(points), -1, len(self._cell))
+        reached, values = self._try(points[:, None] + strides)
+        top = np.arange(len(points)), values.argmax(axis=1)
+        better = values[top] > scores
+        return np.where(better[:, None], reached[top], points), np.maximum(values[top], scores)
 
     def _ascent(self, points: Array, scores: Array, probe: Array) -> Array:
         """A Newton step on each axis, from the scores at a distance `probe` (s,) either way."""

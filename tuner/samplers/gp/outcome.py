@@ -22,7 +22,6 @@ MAX_POINTS = 200
 _FIRST_STEPS, _LATER_STEPS = 40, 12
 _LONGEST_WAIT = 40
 _LOOK_BACK = 400
-_DOUBT = 0.25
 
 
 class Fits:
@@ -32,13 +31,7 @@ class Fits:
     suggestion depends on earlier fits, and these travel in the journal.
     """
 
-    def __init__(
-        self,
-        trials: Sequence[Trial],
-        observed: Observations,
-        rng: np.random.Generator | None = None,
-    ) -> None:
-        self._rng = rng
+    def __init__(self, trials: Sequence[Trial], observed: Observations) -> None:
         self.fresh: dict[str, Any] = {}
         self._trials, self._observed = trials, len(observed.trials) + len(observed.failed)
 
@@ -62,18 +55,6 @@ class Fits:
             logs = evidence().fit(0.9 * (stored["logs"] - shift) + 0.1 * prior.mean, _LATER_STEPS)
         self.fresh[name] = {"at": self._observed, "logs": (logs + shift).round(3).tolist()}
         return np.asarray((self.fresh[name]["logs"] - shift).clip(prior.low, prior.high))
-
-    def doubted(self, vector: Array) -> Array:
-        """A plausible neighbour of a fit, if there is an `rng` to draw it.
-
-        Few trials leave the warps and the lengthscales in doubt. A search that always took the
-        likeliest would repeat that model's blind spot until the next fit.
-        """
-        if self._rng is None:
-            return vector
-        shake = _DOUBT * min(1, np.sqrt(50 / self._observed)) * self._rng.normal(size=len(vector))
-        shake[:OFFSET] = 0
-        return np.asarray(vector + shake)
 
     def _stored(self, name: str) -> Any:
         for trial in reversed(self._trials[-_LOOK_BACK:]):
@@ -119,10 +100,8 @@ class OutcomeModel:
             self._gaps.log_unit,
             lambda: MarginalLikelihood(features, points, gaps, errors, prior),
         )
-        self.hypers = Hyperparameters.of(
-            fits.doubted(vector) if bend and not noisy else vector, features
-        )
-        self._warp = OutputWarp(gaps, self.hypers.log_offset)
+        self.hypers = Hyperparameters.of(vector, features)
+        self._warp = OutputWarp(gaps, self.hypers.log_offset, prior.pessimism)
         self.values = self._warp.values
         self.noise = self.hypers.noise + (self._warp.slope(gaps) * errors) ** 2
         self.model = Posterior(features, self.hypers, points, self.values[:, None], self.noise)

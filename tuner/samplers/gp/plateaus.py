@@ -24,7 +24,7 @@ _RECENT = 500
 
 def on_plateau(space: Space, observed: Observations) -> bool:
     """Whether settings far apart tie for the best loss, to within rounding."""
-    if observed.objectives > 1 or observed.flat or not observed.feasible.any():
+    if not observed.feasible.any():
         return False
     losses = np.where(observed.feasible, observed.outcomes[:, 0] / 2, np.inf)
     gaps = losses - losses.min()

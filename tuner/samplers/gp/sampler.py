@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 
 import numpy as np
@@ -11,16 +11,10 @@ from tuner.errors import InputError
 from tuner.samplers.base import SequentialSampler
 from tuner.samplers.draws import Tried, generator
 from tuner.samplers.goal import Goal
-from tuner.samplers.gp.design import (
-    ANYWHERE_EVERY,
-    ELSEWHERE,
-    GLOBAL_EVERY,
-    opening,
-    space_filling,
-)
-from tuner.samplers.gp.lines import far_along_one_range
+from tuner.samplers.gp.design import PLATEAU, initial_design, space_filling
 from tuner.samplers.gp.observations import read
-from tuner.samplers.gp.plateaus import far_from, on_plateau
+from tuner.samplers.gp.plateaus import far_from
+from tuner.samplers.gp.schedule import RULES
 from tuner.samplers.noise import PROBE, is_noisy
 from tuner.samplers.proposal import Proposal
 from tuner.samplers.table import TrialTable
@@ -32,20 +26,26 @@ _NEGLIGIBLE = 1e-4
 
 
 class GPSampler(SequentialSampler):
-    """Models the loss with a Gaussian process, and tries the setting worth most under it.
+    """Models the loss with a Gaussian process, and picks each trial by the schedule's rules.
 
     Args:
         acquisition: "ei" for log expected improvement, "pi" for the probability of improvement.
+        without: The names of rules of the schedule to switch off.
     """
 
-    def __init__(self, acquisition: str = "ei") -> None:
+    def __init__(self, acquisition: str = "ei", without: str | Iterable[str] = ()) -> None:
         if acquisition not in ("ei", "pi"):
             raise InputError(f'There is no acquisition {acquisition!r}. Choose "ei" or "pi".')
         self.acquisition = acquisition
+        self.without = [without] if isinstance(without, str) else sorted(set(without))
+        for name in self.without:
+            if name not in RULES:
+                raise InputError(f"There is no rule {name!r}. The rules are {', '.join(RULES)}.")
 
     @property
     def name(self) -> str:
-        return "gp" if self.acquisition == "ei" else "gp-pi"
+        name = "gp" if self.acquisition == "ei" else "gp-pi"
+        return f"{name} without {', '.join(self.without)}" if self.without else name
 
     def prepare(self) -> None:
         import_module("tuner.samplers.gp.decisions")
@@ -72,7 +72,7 @@ class GPSampler(SequentialSampler):
     def propose(
         self, table: TrialTable, goal: Goal, seed: int, prior: Sequence[Trial]
     ) -> Proposal | None:
-        if proposal := opening(table, goal, prior, seed):
+        if proposal := initial_design(table, goal, prior, seed):
             return proposal
         space, trials = table.space, table.trials
         noisy, rng = is_noisy(table, goal), generator(seed, len(trials))
@@ -80,19 +80,13 @@ class GPSampler(SequentialSampler):
         tried = Tried(table, looks=bool(trials) and trials[-1].share < 1)
         # A probe that found no noise is a twin, which would only hide the roughness of the loss.
         observed = read(table, goal, noisy | ~table.where("origin", PROBE), prior)
-        lost = observed.flat and len(observed.failed) and len(observed.trials)
-        turn = len(trials) % GLOBAL_EVERY
-        if not noisy and (lost or (turn == 1 and on_plateau(space, observed))):
+        if observed.flat and len(observed.failed) and len(observed.trials) and not noisy:
             params = tried.fresh(far_from(space, observed, rng), rng)
-            return None if params is None else Proposal(params, "explore")
+            return None if params is None else Proposal(params, PLATEAU)
         if not observed.flat and space.size != 1:
-            due = trials and len(trials) % ANYWHERE_EVERY == 0 and observed.objectives == 1
-            params = far_along_one_range(space, observed) if due and not noisy else None
-            if params is not None and params not in tried:
-                return Proposal(params, ELSEWHERE)
             from tuner.samplers.gp.decisions import propose
 
-            return propose(table, goal, observed, tried, noisy, self.acquisition, rng)
+            return propose(table, goal, observed, tried, noisy, self.acquisition, self.without, rng)
         filling = space_filling(space, trials, seed)
         if (params := tried.fresh([filling.params], rng)) is not None:
             return filling._replace(params=params)

@@ -1,104 +1,149 @@
-"""Where each trial may go: near the best, further out, or to a rival of the best."""
+"""The schedule: where each trial after the initial design is sought, and by which measure.
+
+Trials take turns in cycles of three: explore, improve, refine. The first of `RULES` that applies
+decides a trial. If none does, it maximises the expected improvement over the whole space.
+`python -m benchmarks ablation` measures what each rule is worth.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
 
-from tuner.samplers.gp.design import ANYWHERE_EVERY, ELSEWHERE, GLOBAL, GLOBAL_EVERY, LOCAL
+from tuner.samplers.gp.design import ELSEWHERE, GLOBAL, LOCAL, PLATEAU
 from tuner.samplers.gp.features import features_of
 from tuner.samplers.gp.observations import Observations
-from tuner.samplers.gp.restarts import APART, Rival, Standings
+from tuner.samplers.gp.plateaus import on_plateau
+from tuner.samplers.gp.restarts import Restart, Standings
 from tuner.space import Space
 
-_WIDE, _NEAR = 0.4, 0.1
-_MAX_HALVINGS = 4
-_MARGIN, _SURVEY, _LEAP = 0.12, 0.25, 2.0
-_PROMISING = 3.0
-"""The wait under which a rival gets a turn although the best has not stalled."""
+EXPLORE, IMPROVE, REFINE = TURNS = range(3)
+"""A trial's turn is its number modulo three."""
+
+OPTIMISM = 3.0
+"""How many standard deviations below the mean the lower confidence bound lies."""
+OVERSURE = 0.01
+"""If the bound is least this near a trial, the model is too sure, so go far from all trials."""
+RADIUS, NOISY_RADIUS = 0.15, 0.2
+"""The trust region's greatest radius, and its fixed one under noise, as shares of each range."""
+HALVINGS = 4
+"""How often the radius halves before the trust region opens again."""
+RESTART_SHRINK, RESTART_SHRINKS = 0.8, 6
+"""A restart's radius shrinks by this factor with each idle trial, so often, then opens again."""
+STALL_TRIALS = {EXPLORE: 6, IMPROVE: 10}
+"""After so many trials without a gain, plus one for each range, this turn goes to a restart."""
+STALL_GAIN = {EXPLORE: 1e-3, IMPROVE: 3e-4}
+"""The gain that counts as none, as a share of how far the first trials are above the best."""
+SURVEY_RADIUS, SURVEY_MARGIN = 0.4, 0.25
+"""The radius of cheap looks, and the gain that they ask for, in standard deviations of the loss."""
 
 
-class TrustRegion(NamedTuple):
-    """The terms of one search for a trial.
+class Step(NamedTuple):
+    """How one trial is sought.
 
     Attributes:
-        radius: How far each range may move from the best trial, as a share of it; None for any.
-        margin: The least improvement that counts, in standard deviations of the warped loss.
-        keep_choices: Whether the choices stay as they are in the trial to improve on.
-        branch: The modelled rows to improve on, if not all.
+        radius: How far each range may move from the incumbent, as a share of it; None for any.
+        margin: The least improvement that counts (EI's ξ), in standard deviations of the loss.
+        optimism: If not zero, the trial minimises the mean less so many standard deviations.
+        keep_choices: Whether the choices stay as the incumbent has them.
+        branch: The modelled rows among which the incumbent is, if not all.
     """
 
     origin: str
     radius: float | None = None
     margin: float = 0.0
+    optimism: float = 0.0
     keep_choices: bool = False
     branch: np.ndarray | None = None
 
-    def widening(self) -> list[TrustRegion]:
+    def widening(self) -> list[Step]:
         """This step, and those to take in turn if all its settings were tried."""
         if self.radius is None:
             return [self]
-        radii = () if self.branch is None else (0.8 * APART, 1.0)
-        return [
-            self,
-            *(self._replace(radius=r) for r in radii if r > self.radius),
-            TrustRegion(GLOBAL),
-        ]
+        whole_branch = [] if self.branch is None else [self._replace(radius=1.0)]
+        return [self, *whole_branch, Step(GLOBAL)]
 
 
-def next_step(
-    space: Space,
-    observed: Observations,
-    modelled: Observations,
-    number: int,
-    noisy: bool,
-    looking: bool,
-) -> TrustRegion:
-    """The step for the trial with this number, which is a cheap look if the study is `looking`.
+class Situation(NamedTuple):
+    """What the rules go by.
 
-    `modelled` is the part of `observed` in the model.
+    Attributes:
+        modelled: The part of `observed` that the model sees.
+        looking: Whether the trial is a cheap look, or is cheap because it may be pruned.
     """
-    turn = number % GLOBAL_EVERY
-    if observed.objectives > 1 or (noisy and not turn):
-        return TrustRegion(GLOBAL)
-    if noisy:  # Nearer than this, differences would drown in the noise.
-        return TrustRegion(LOCAL, 2 * _NEAR)
-    # At the edge of a limit or of failures, asking for a large gain would only push a trial over.
-    bold = not (len(observed.ceilings) or len(observed.failed))
-    if looking:
-        return _survey(space, modelled, turn, bold)
-    if turn < 2 and (step := _elsewhere(space, modelled, number, bold)):
-        return step
-    if not turn:
-        return TrustRegion(GLOBAL, _WIDE if number % ANYWHERE_EVERY else None)
-    # The radius halves as trials fail to improve, and opens again once it is small.
-    stale = len(observed.trials) - 1 - observed.best
-    halvings = 6 * stale / (8 + len(features_of(space).ranges))
-    radius = float(_NEAR * 0.5 ** (halvings % _MAX_HALVINGS))
-    # A model that is too sure creeps downhill, so every other trial asks for a real gain.
-    return TrustRegion(LOCAL, radius, _MARGIN * (bold and turn == 1), keep_choices=turn == 2)
+
+    space: Space
+    observed: Observations
+    modelled: Observations
+    turn: int
+    noisy: bool
+    looking: bool
+
+    @property
+    def has_edges(self) -> bool:
+        """Whether there are limits or failures, over whose edge a bold step would only fall."""
+        return bool(len(self.observed.ceilings) or len(self.observed.failed))
 
 
-def _survey(space: Space, modelled: Observations, turn: int, bold: bool) -> TrustRegion:
-    """A step for a cheap look. These cover ground, since a part of the data has its own optimum."""
-    rivals = Standings(space, modelled, patient=True).rivals() if turn == 1 else ()
-    if rival := min(rivals, key=lambda rival: rival.tried, default=None):
-        return _towards(rival)
-    return TrustRegion(GLOBAL, _WIDE / 2 if turn else _WIDE, _SURVEY * bold)
+def plateau(now: Situation) -> Step | None:
+    """While settings far apart tie for the best loss, try one far from all trials."""
+    due = now.turn == IMPROVE and not now.noisy
+    return Step(PLATEAU) if due and on_plateau(now.space, now.observed) else None
 
 
-def _towards(rival: Rival) -> TrustRegion:
-    return TrustRegion(ELSEWHERE, rival.radius, keep_choices=True, branch=rival.rows)
+def survey(now: Situation) -> Step | None:
+    """Cheap looks cover ground and never refine, as a part of the data has its own optimum."""
+    if now.noisy or not now.looking:
+        return None
+    branches = Standings(now.space, now.modelled).branches() if now.turn == IMPROVE else ()
+    if branch := min(branches, key=lambda branch: branch.tried, default=None):
+        return _towards(branch)
+    radius = SURVEY_RADIUS if now.turn == EXPLORE else SURVEY_RADIUS / 2
+    return Step(GLOBAL, radius, SURVEY_MARGIN * (not now.has_edges))
 
 
-def _elsewhere(space: Space, modelled: Observations, number: int, bold: bool) -> TrustRegion | None:
-    """A step away from the best, if it has stalled or a promising rival is due a turn."""
-    turn = number % GLOBAL_EVERY
-    standings = Standings(space, modelled, patient=bool(turn))
-    stalled = standings.stalled
-    if stalled or (number > ANYWHERE_EVERY and number % (2 * GLOBAL_EVERY) == GLOBAL_EVERY):
-        rival = min(standings.rivals(), key=lambda rival: rival.wait, default=None)
-        if rival and (stalled or rival.wait < _PROMISING):
-            return _towards(rival)
-    return TrustRegion(ELSEWHERE, margin=_LEAP) if stalled and bold and not turn else None
+def restart(now: Situation) -> Step | None:
+    """Once the best has stalled, search around the best trial of another branch or valley."""
+    if now.noisy or now.turn == REFINE:
+        return None
+    standings, share = Standings(now.space, now.modelled), STALL_GAIN[now.turn]
+    if not standings.has_stalled(STALL_TRIALS[now.turn], share):
+        return None
+    places = [*standings.branches(), *(standings.valleys(share) if now.turn == IMPROVE else ())]
+    return _towards(min(places, key=lambda place: place.wait)) if places else None
+
+
+def optimism(now: Situation) -> Step | None:
+    """Try where the lower confidence bound is least (Srinivas et al. 2010), to leave a valley."""
+    due = now.turn == EXPLORE and not (now.noisy or now.has_edges)
+    return Step(GLOBAL, optimism=OPTIMISM) if due else None
+
+
+def trust_region(now: Situation) -> Step | None:
+    """Refine the best trial in a box that shrinks while nothing improves (Eriksson et al. 2019)."""
+    if now.noisy:  # In a smaller box, differences would drown in the noise.
+        return None if now.turn == EXPLORE else Step(LOCAL, NOISY_RADIUS)
+    if now.turn != REFINE:
+        return None
+    trials_since_best = len(now.observed.trials) - 1 - now.observed.best
+    halvings = 6 * trials_since_best / (8 + len(features_of(now.space).ranges))
+    return Step(LOCAL, float(RADIUS * 0.5 ** (halvings % HALVINGS)), keep_choices=True)
+
+
+RULES: dict[str, Callable[[Situation], Step | None]] = {
+    rule.__name__: rule for rule in (plateau, survey, restart, optimism, trust_region)
+}
+
+
+def next_step(now: Situation, without: Collection[str] = ()) -> Step:
+    """The step of the first rule that applies. None does with several objectives."""
+    rules = (rule for name, rule in RULES.items() if name not in without)
+    steps = (rule(now) for rule in rules if now.observed.objectives == 1)
+    return next(filter(None, steps), Step(GLOBAL))
+
+
+def _towards(place: Restart) -> Step:
+    radius = min(1.0, place.room) * RESTART_SHRINK ** (place.idle % RESTART_SHRINKS)
+    return Step(ELSEWHERE, radius, keep_choices=True, branch=place.rows)

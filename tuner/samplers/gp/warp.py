@@ -9,8 +9,6 @@ from tuner.space.parameters import Array
 _CLIFF = np.log(100.0)
 _STEP = np.log(5.0)
 _SPIKE = 1e4
-_PESSIMISM = 0.55
-"""How far from the mean towards the worst loss the model's expectation is, far from all data."""
 _LARGEST_LOG = 709.78
 
 
@@ -31,7 +29,7 @@ class Gaps:
         jumps = np.diff(self._given, prepend=self._given[0])
         cliffs = (jumps > _CLIFF) & (np.arange(len(jumps)) > 1)
         kept = np.cumsum(np.where(cliffs, _STEP, jumps))
-        typical = len(kept) // 2
+        typical = len(kept) // 4  # Low, as trials that explore would set a median.
         self._kept, self.log_unit = kept - kept[typical], float(self._given[typical])
 
     def of(self, losses: Array) -> Array:
@@ -60,17 +58,18 @@ class OutputWarp:
     """z = (log(1 + gap / offset) - shift) / scale, for (n,) gaps of at least zero.
 
     A small offset spreads out the best losses; a large one leaves them in proportion. The values
-    have unit variance, and zero is what the model expects far from all data.
+    have unit variance, and zero is what the model expects far from all data. That lies the share
+    `pessimism` of the way from the mean to the worst.
     """
 
-    def __init__(self, gaps: Array, log_offset: float) -> None:
+    def __init__(self, gaps: Array, log_offset: float, pessimism: float) -> None:
         self._offset = np.exp(log_offset)
         self._gaps = gaps
         logs = np.log1p(gaps / self._offset)
         mean = logs.sum() / len(logs)
         centred = logs - mean
         self._scale = np.sqrt(centred @ centred / len(logs)) or 1.0
-        self._shift = mean + _PESSIMISM * (logs.max() - mean)
+        self._shift = mean + pessimism * (logs.max() - mean)
         self.values: Array = (logs - self._shift) / self._scale
 
     def of(self, gaps: Array) -> Array:
