@@ -12,13 +12,11 @@ from oco_core.subclasses import declares
 
 
 def wants_gradient(*values: Any) -> bool:
-    """Whether autograd is following any of the values, in either of its modes."""
-    return any(
-        (value.requires_grad and torch.is_grad_enabled())
-        or forward_ad.unpack_dual(value).tangent is not None
-        for value in values
-        if isinstance(value, Tensor)
-    )
+    """Whether autograd is following any of the values. Its forward mode is refused."""
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise SettingError("a rollout has no forward-mode derivative. Use backward or grad.")
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def require_differentiable(owner: Any, *inputs: Any) -> None:

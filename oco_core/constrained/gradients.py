@@ -7,8 +7,8 @@ from torch import Tensor
 from oco_core.constrained.algorithms.base import Algorithm
 from oco_core.constrained.losses import Loss
 from oco_core.constrained.setting import Setting
-from oco_core.constrained.user_functions import needs_gradient
 from oco_core.errors import SettingError
+from oco_core.gradients import wants_gradient
 from oco_core.lanes import tensors_in
 from oco_core.predictors import Outside, Predictor
 from oco_core.subclasses import has_user_code
@@ -16,7 +16,7 @@ from oco_core.subclasses import has_user_code
 REMEDY = "Detach the tensors that require grad, or simulate under torch.no_grad()."
 
 
-def wants_gradient(
+def is_differentiated(
     setting: Setting,
     algorithm: Algorithm,
     predictors: Sequence[Predictor],
@@ -28,19 +28,21 @@ def wants_gradient(
     own_loss = has_user_code(setting.loss)
     parts = setting.domain, setting.default_observation, None if own_loss else setting.loss
     arrays = [getattr(setting.constraints, name, None) for name in "AbQ"]
-    if needs_gradient(*tensors_in([parts, arrays])):
+    if wants_gradient(*tensors_in([parts, arrays])):
         raise SettingError(f"A rollout cannot be differentiated in its setting. {REMEDY}")
-    wanted = needs_gradient(start, *tensors_in(algorithm))
+    functions = setting.loss, getattr(setting.constraints, "function", None)
+    fields = [getattr(function, "__dict__", None) for function in functions]
+    wanted = wants_gradient(start, *tensors_in([algorithm, fields]))
     for predictor in predictors:
         hints = outside(0, 1, 1) if outside and predictor.outside == "supplied" else None
-        if needs_gradient(signal, *tensors_in([predictor, hints])):
+        if wants_gradient(signal, *tensors_in([predictor, hints])):
             wanted = True
             if has_user_code(predictor):
                 _refuse(predictor, "a predictor of your own")
-    return wanted and require_differentiable(setting, algorithm)
+    return wanted and require_built_in(setting, algorithm)
 
 
-def require_differentiable(setting: Setting, algorithm: Algorithm) -> bool:
+def require_built_in(setting: Setting, algorithm: Algorithm) -> bool:
     """True, unless a user's code might hide part of the derivative from autograd."""
     if has_user_code(algorithm):
         _refuse(algorithm, "an algorithm of your own")

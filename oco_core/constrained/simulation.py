@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from oco_core.constrained.algorithms.base import Algorithm, State
-from oco_core.constrained.gradients import require_differentiable, wants_gradient
+from oco_core.constrained.gradients import is_differentiated, require_built_in
 from oco_core.constrained.player import Player
 from oco_core.constrained.setting import Feedback, Setting
-from oco_core.constrained.user_functions import needs_gradient
 from oco_core.errors import SettingError
+from oco_core.gradients import wants_gradient
 from oco_core.lanes import final_state, init_lanes, run_lanes
 from oco_core.limits import MAX_LANES, require_at_most
 from oco_core.predictors import Outside, Predictor
@@ -82,8 +82,9 @@ def simulate(
 
     A lane becomes NaN if it diverges, leaves the domain or has an uncertified prox step.
 
-    The result is differentiable in whichever of the signal, the start, the hints and the real
-    hyperparameters require grad. Where it would not be, `SettingError` is raised.
+    The result is differentiable in whichever of the signal, the start, the hints, the real
+    hyperparameters and the fields of a user's loss or constraint require grad. Where it would not
+    be, `SettingError` is raised.
     """
     signal, start = signal.double(), setting.domain.middle if start is None else start.double()
     _check(setting, signal, start, warm_up)
@@ -93,7 +94,7 @@ def simulate(
     require_at_most("lanes", batch.numel(), MAX_LANES, "Run fewer trials or scenarios at once")
     player, listed = Player(setting, algorithm), not isinstance(predictor, Predictor)
     predictors = [predictor] if isinstance(predictor, Predictor) else predictor
-    tracked = wants_gradient(setting, algorithm, predictors, signal, start, outside)
+    tracked = is_differentiated(setting, algorithm, predictors, signal, start, outside)
     if tracked and not start.requires_grad:  # A user's loss keeps its graph only if x has one.
         start = start.detach().requires_grad_()
     with player.guard():
@@ -107,8 +108,8 @@ def simulate(
         each = [_hints(setting, stream, first, stop) for stream in streams]
         hints = torch.stack(torch.broadcast_tensors(*each)) if listed else each[0]
         observed = signal[..., first:stop, :]
-        if not tracked and needs_gradient(hints):
-            tracked = require_differentiable(setting, algorithm)
+        if not tracked and wants_gradient(hints):
+            tracked = require_built_in(setting, algorithm)
         with player.guard():
             play = partial(player.play, batch, tracked)
             actions, state = run_lanes(play, state, (hints, 2), (observed, 2))

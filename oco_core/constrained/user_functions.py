@@ -7,15 +7,11 @@ import torch
 from torch import Tensor
 
 from oco_core.errors import SettingError
+from oco_core.gradients import wants_gradient
 from oco_core.lanes import map_lanes
 from oco_core.subclasses import is_batched
 
 Function = Callable[[Tensor, Tensor], Tensor]
-
-
-def needs_gradient(*tensors: Tensor) -> bool:
-    """Whether autograd is recording what is computed from any of the tensors."""
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def call_by_lane(
@@ -24,7 +20,7 @@ def call_by_lane(
     """The results (..., *shape) of `owner`'s function, which may use autograd itself."""
     batch, tracked = (
         np.broadcast_shapes(x.shape[:-1], observed.shape[:-1]),
-        needs_gradient(x, observed),
+        wants_gradient(x, observed),
     )
     if 0 in batch:
         return x.new_zeros((*batch, *shape))
@@ -42,7 +38,7 @@ def subgradients(
     With `weights` (..., k) there is one subgradient, of the weighted sum.
     """
     batch = np.broadcast_shapes(x.shape[:-1], observed.shape[:-1])
-    tracked = needs_gradient(x, observed, x if weights is None else weights)
+    tracked = wants_gradient(x, observed, x if weights is None else weights)
     with torch.inference_mode(False), torch.enable_grad():
         x = (x if tracked else x.detach()).expand(*batch, -1).clone().requires_grad_()
         values = function(x.clone(), observed.clone())

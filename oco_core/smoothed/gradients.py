@@ -46,7 +46,3 @@ class _Change(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise SettingError("a rollout has only first derivatives. Leave out create_graph.")
         return gradient.masked_fill(ctx.missing, 0.0)
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor) -> Tensor:
-        raise SettingError("a rollout has no forward-mode derivative. Use backward or grad.")

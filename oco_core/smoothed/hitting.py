@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from oco_core.errors import SettingError
+from oco_core.gradients import wants_gradient
 
 _ROUNDING = 1e-9
 
@@ -81,6 +82,11 @@ def check_convex(hitting: HittingCost, supply: Tensor, signal: Tensor) -> None:
             f"{str(error).partition('. ')[0]}. Its `cost` must give one number from PyTorch's "
             "operations, with torch.where in place of `if`."
         ) from error
+    if wants_gradient(own_costs(hitting, supply, signal[:, None])):
+        raise SettingError(
+            f"{name} reads a tensor that requires grad, but a plan has no gradient in it. Detach "
+            "that tensor, or work under torch.no_grad()."
+        )
     steps = slopes[:, :, None] * (supply[:, None] - supply[:, :, None])
     rounding = _ROUNDING * (costs[:, None] + costs[..., None] + steps.abs().sum(-1))
     below = (costs[:, None] < costs[..., None] + steps.sum(-1) - rounding).any(1)

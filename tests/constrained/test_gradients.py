@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 from oco_core.constrained import (
     ALGORITHMS,
+    ConstraintFunction,
     Constraints,
     LinearModelLoss,
     LogWealthLoss,
+    Loss,
     Setting,
     Simplex,
     simulate,
@@ -30,6 +33,7 @@ FORMS = {
     "simplex": {"shape": "simplex", "loss": LogWealthLoss(), "switching_cost": 0.1},
     "limits": {"varying": "limits"},
     "rows": {"varying": "rows", "loss": SoftWorst()},
+    "rows on a ball": {"varying": "rows", "shape": "ball"},
     "kinked loss": {"loss": Distance()},
     "table": {"loss": LinearModelLoss("huber", l1=0.1, l2=0.1)},
     "function": {},
@@ -135,6 +139,39 @@ def test_the_gradient_through_a_predictor_is_right_or_refused(kind):
     else:
         with pytest.raises(SettingError, match="has no gradient"):
             assert_right(outcome, inputs)
+
+
+@pytest.mark.parametrize("name", ["weight", "radius"])
+def test_the_gradient_reaches_a_field_of_ones_own_loss_or_constraint(name):
+    @dataclass(frozen=True)
+    class Weighted(Loss):
+        weight: torch.Tensor
+
+        def value(self, x, observed):
+            return self.weight * (x - observed).square().sum()
+
+    class Within(ConstraintFunction):
+        def __init__(self, radius):
+            self.radius = radius
+
+        def value(self, x):
+            return x.norm() - self.radius
+
+    setting, signal, _ = problem("none")
+    fields = {"weight": tensor(0.7), "radius": tensor(0.1)}
+
+    def outcome(given):
+        weight, radius = (fields | given).values()
+        own = replace(setting, loss=Weighted(weight), constraints=Within(radius))
+        return score(play(own, "yu-neely-wei", signal, step=0.1, penalty=1.0))
+
+    assert assert_right(outcome, {name: fields[name]})[name]
+
+
+def test_forward_mode_is_refused_since_it_would_miss_the_decisions():
+    setting, signal, hints = problem("none")
+    with forward_ad.dual_level(), pytest.raises(SettingError, match="no forward-mode"):
+        play(setting, "ogd", forward_ad.make_dual(signal, hints))
 
 
 def test_a_form_whose_gradient_could_be_wrong_is_refused():

@@ -238,6 +238,7 @@ def test_a_cost_that_overflows_far_from_the_signal_is_solved():
         ),
         (lambda miss: np.abs(miss.numpy()).sum(), "could not be differentiated"),
         (lambda miss: miss.abs(), "must give one number"),
+        (lambda miss: miss.norm() * torch.ones((), requires_grad=True), "requires grad"),
     ],
 )
 def test_a_faulty_cost_is_refused_by_name(function, message):

@@ -16,8 +16,8 @@ from oco_core.constrained.constraints import Constraints
 from oco_core.constrained.domains import Box
 from oco_core.constrained.prox import ProxSolver
 from oco_core.constrained.setting import Feedback, Setting
-from oco_core.constrained.user_functions import needs_gradient
 from oco_core.errors import SettingError
+from oco_core.gradients import wants_gradient
 from oco_core.hyper import UNIT, Linear, Times, hyper, lanewise
 
 
@@ -99,7 +99,7 @@ class Bandit(Algorithm):
 
     def check(self, setting: Setting) -> None:
         super().check(setting)
-        if isinstance(self.explore, Tensor) and needs_gradient(self.explore):
+        if wants_gradient(self.explore):
             raise SettingError(
                 f'"{self.kind}" cannot be differentiated in explore, which changes the set that it '
                 "plays in. Give explore as a plain number."

@@ -14,8 +14,8 @@ from oco_core.constrained.constraint_functions import UserConstraints
 from oco_core.constrained.constraints import Constraints
 from oco_core.constrained.domains import Box, Domain
 from oco_core.constrained.prox.solver import HARD, ProxSolver
-from oco_core.constrained.user_functions import needs_gradient
 from oco_core.errors import SettingError
+from oco_core.gradients import wants_gradient
 
 GAPS = 1e-12, 1e-9  # aimed at and accepted, relative to the objective's range
 BUNDLE_GAPS = 1e-10, 1e-7
@@ -183,7 +183,7 @@ def _solve(
 
 
 def _refuse_gradient(where: str, *tensors: Tensor) -> None:
-    if needs_gradient(*tensors):
+    if wants_gradient(*tensors):
         raise SettingError(
             f"A projection or prox step {where} cannot be differentiated. Use an algorithm that "
             'takes none, such as "yu-neely-wei", or simulate under torch.no_grad().'

@@ -25,7 +25,7 @@ from oco_core.constrained.prox.problem import (
     evaluate,
     l1_norm,
 )
-from oco_core.constrained.user_functions import needs_gradient
+from oco_core.gradients import wants_gradient
 
 NEWTON_STEPS = 16  # This many cost about as much as the interior-point method.
 # With many rows, Newton's method seldom converges unless it does so within a few steps.
@@ -126,7 +126,7 @@ class ProxSolver:
     ) -> tuple[Tensor, Tensor]:
         if self._free:
             return self.domain.project(target), multipliers
-        if not needs_gradient(target, weights, self._rows.A, self._rows.b):
+        if not wants_gradient(target, weights, self._rows.A, self._rows.b):
             return self._optimum(target, weights, near, multipliers)
         with torch.no_grad():
             x, multipliers = self._optimum(target, weights, near, multipliers)
@@ -250,7 +250,7 @@ def _normalised(rows: Constraints, max_norm: Tensor) -> tuple[Constraints, Tenso
         binding = ((rows.b.abs() / quadratic).sqrt() + norms / quadratic).nan_to_num()
         norms = rows.gradient_bounds(max_norm.minimum(10 * binding).where(binding > 0, max_norm))
         norms = norms.reshape(-1, rows.count).amax(0)  # All lanes share Q, and so its scaling.
-    norms = torch.where(norms > 0, norms, 1)
+    norms = torch.where(norms > 0, norms, 1).detach()  # The scaling does not affect a solution.
     Q = None if rows.Q is None else rows.Q / norms[:, None, None]
     return Constraints(rows.A / norms[..., None], rows.b / norms, Q), norms
 
