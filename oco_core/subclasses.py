@@ -101,11 +101,11 @@ def checked_result(
         if result.shape[len(leading) :] == shape and (batch is None or leading in ((), batch)):
             whole = result.expand((*batch, *shape)) if batch else result
             return whole.to(torch.float64, copy=True)
-    given = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
+    given = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+    wanted = f"of shape {shape}" if shape else "that holds one number, as from .sum()"
+    each = ", for each lane" * is_batched(type(owner))
     raise SettingError(
-        f"{type(owner).__name__}.{method} gave {given}, but must give a tensor of shape "
-        f"({', '.join(['...', *map(str, shape)])}), where ... stands for any batch dimensions of "
-        "its arguments."
+        f"{type(owner).__name__}.{method} gave {given}, but must give a tensor {wanted}{each}."
     )
 
 

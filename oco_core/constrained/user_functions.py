@@ -46,8 +46,9 @@ def subgradients(
             return values, x.new_zeros(*values.shape, x.shape[-1])
         if not values.requires_grad:
             raise SettingError(
-                f"{name}.value has no gradient, as happens if it counts, rounds, or uses NumPy or "
-                ".item(). Write a convex function of x in PyTorch's operations."
+                f"{name}.value has no gradient, as happens if it counts, rounds, returns a "
+                "constant from an `if`, or uses NumPy or .item(). Write a convex function of x in "
+                "PyTorch's operations, such as relu and torch.where."
             )
         sums = values.reshape(-1, values.shape[-1]).sum(0)
         if weights is not None:

@@ -294,6 +294,12 @@ def test_ones_own_functions_run_in_a_study_and_in_its_saved_controller(kind, var
     goes_on_as_simulated(task, signal, tmp_path)
 
 
+def test_ones_own_constraint_is_charged_at_a_stated_price(tmp_path):
+    (trial,) = own(tmp_path, violation_price=3.0).measure([{}])
+    regret, violation = trial.metrics["regret"], trial.metrics["violation"]
+    assert violation > 0 and 12 * trial.value == pytest.approx(regret + 3 * violation)
+
+
 def test_a_study_of_ones_own_functions_reaches_a_verdict_or_is_refused_by_name(tmp_path):
     study = own(tmp_path).run(None, trials=3, progress=False)
     assert not any(row["error"] for row in study.findings["rows"])

@@ -37,7 +37,7 @@ def test_a_forecast_of_the_wrong_shape_is_named():
         def forecast(self, state, leads, outside=None):
             return state
 
-    with pytest.raises(SettingError, match=r"Flat.forecast gave \(1,\).*\(\.\.\., 2, 1\)"):
+    with pytest.raises(SettingError, match=r"Flat.forecast gave \(1,\).*shape \(2, 1\)"):
         Flat().run(torch.zeros(1), torch.ones(3, 1), 2)
 
 

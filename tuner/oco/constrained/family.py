@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from oco_core.constrained import (
@@ -103,7 +102,7 @@ class ConstrainedFamily(Family):
     def prices(self) -> Tensor:
         """The charge for a unit of each constraint's violation, in every comparison."""
         if (chosen := self.keys.violation_price) is not None:
-            return torch.full_like(self.problem.constraints.b, chosen)
+            return self.problem.constraints.zeros(self.start) + chosen
         return violation_prices(self.problem, self._known.statics, self._known.episode.scored)
 
     def scorer(self, episode: Episode) -> Scorer:
