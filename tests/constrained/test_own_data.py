@@ -69,6 +69,24 @@ def test_a_table_as_people_save_it_gives_the_clean_ones_rows(tmp_path):
     assert all(word in " ".join(task.notes) for word in ("'id'", "'name'", "Sorted"))
 
 
+def test_none_is_a_value_in_a_column_of_text_unless_it_is_listed_as_missing(tmp_path):
+    table = TABLE.assign(pool=["None", "Big", "?"] * 40, y=np.where(LABELS, "fraud", "none"))
+    table.to_csv(path := str(tmp_path / "t.csv"), index=False)
+    rows = learning("classification", path, positive="fraud").family.split.trace.values
+    np.testing.assert_array_equal(rows[:, 3:], np.c_[[1, 0, np.nan] * 40, LABELS])
+    task = learning("classification", path, positive="fraud", missing=["None"])
+    np.testing.assert_array_equal(task.family.split.trace.values[:, 3], [np.nan, 1, np.nan] * 40)
+
+
+def test_an_hour_beside_a_date_orders_the_rows_and_stays_a_feature(tmp_path):
+    days = pd.date_range("2024-01-01", periods=5).repeat(24)
+    table = TABLE.assign(date=days, hr=np.arange(120) % 24)
+    table[::-1].to_csv(path := str(tmp_path / "t.csv"), index=False)
+    np.testing.assert_allclose(
+        learning(trace=path).family.split.trace.values, np.c_[X, table.hr, Y]
+    )
+
+
 def test_a_row_of_totals_does_not_make_row_numbers_a_feature(tmp_path):
     text = TABLE.rename_axis("id").to_csv() + "Total,1,2,3,4\n"
     (tmp_path / "t.csv").write_text(text)

@@ -17,6 +17,7 @@ from tuner.oco.traces.trace import Floats
 
 MAX_CATEGORIES = 32
 _YES = ("true", "yes", "y")
+_NO_AMOUNT = ("none", "nil", "empty")  # These mark a gap among numbers, but are values in text.
 
 
 def read_examples(
@@ -34,6 +35,8 @@ def read_examples(
         raise table.error(f"{target!r} is the target, so it cannot be in `column` or `time` too.")
     times = drop_other_rows(table, times, used)
     table = replace(table)  # This forgets the samples, which may hold a row of totals.
+    if not keys.time:  # An hour that helps to order the rows is still a feature.
+        used = {name for name in used if not table.holds_numbers(name)}
     features = _features(table, chosen or _usual_columns(table, {target, *used}))
     if labelled:
         features[target] = _labels(table, target, positive)
@@ -57,7 +60,9 @@ def _usual_columns(table: RawTable, taken: set[str]) -> list[str]:
     """All the columns but those that number or name the rows."""
     names = [name for name in table.names if name not in taken and table.sample(name)]
     if idle := [name for name in names if _names_the_rows(table, name)]:
-        table.notes.append(f"Left out {quoted(idle)} as naming or numbering rows; see `column`.")
+        table.notes.append(
+            f"Left out {quoted(idle)}, as row numbers or text of too many values; see `column`."
+        )
     if not (columns := [name for name in names if name not in idle]):
         raise table.error(f"has no column to predict from. It has {quoted(table.names)}.")
     return columns
@@ -88,14 +93,13 @@ def _features(table: RawTable, names: list[str]) -> dict[str, Floats]:
 
 def _categories(table: RawTable, name: str) -> pd.Series:
     """A column's text in lower case, with NaN where a cell is missing."""
+
+    def meaning(cell: str) -> str | None:
+        is_marker = MARKER.fullmatch(cleaned(cell)) and cell.lower() not in _NO_AMOUNT
+        return None if is_marker or cell in table.keys.missing else cell.lower()
+
     text = table.text(name)
-    meant = {
-        cell: None
-        if MARKER.fullmatch(cleaned(cell)) or cell in table.keys.missing
-        else cell.lower()
-        for cell in text.unique()
-    }
-    return text.map(meant)
+    return text.map({cell: meaning(cell) for cell in text.unique()})
 
 
 def _indicator(cells: pd.Series, value: object) -> Floats:
