@@ -156,6 +156,14 @@ def test_a_table_that_cannot_work_is_refused_at_load(kind, keys, cause):
         learning(kind, **keys)
 
 
+def test_of_a_large_table_only_the_steepest_rows_are_probed_for_the_gradient_bound(monkeypatch):
+    table = TABLE.copy()
+    table.loc[70] *= 5
+    whole = learning(trace=table).family.problem.gradient_bound
+    monkeypatch.setattr("tuner.oco.constrained.setup.MAX_PROBED_VALUES", 100)
+    assert learning(trace=table).family.problem.gradient_bound == pytest.approx(whole)
+
+
 def test_a_sorted_table_can_be_shuffled():
     task = learning("classification", TABLE.assign(y=np.arange(120) > 100), shuffle=True)
     signal = task.family.split.whole.signal[0]

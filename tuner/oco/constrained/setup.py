@@ -29,6 +29,10 @@ from tuner.oco.search import Component
 from tuner.oco.split import Episode
 from tuner.studyfile.document import StudyFile
 
+MAX_PROBED_VALUES = (
+    1 << 27
+)  # The search for the largest gradient reads this many, in a few seconds.
+
 
 def fitted_setting(data: Observations) -> Setting:
     """The model with the data's horizon, and the largest gradients in the tuning rounds."""
@@ -51,10 +55,22 @@ def fitted_setting(data: Observations) -> Setting:
             f"{len(rough.default_observation)}. Set its `features` to how many the loss reads."
         )
     check_loss(rough, signal)
-    slopes = (Feedback(rough, x, signal).loss_gradient.norm(dim=-1).max() for x in _probes(rough))
+    return setting(constraints=fitted, gradient_bound=_steepest(rough, signal.flatten(0, 1)) or 1.0)
+
+
+def _steepest(setting: Setting, rounds: Tensor) -> float:
+    """The largest gradient at the probes. Of large data, only the steepest rounds are probed."""
+
+    def slopes(x: Tensor) -> Tensor:
+        return Feedback(setting, x, rounds).loss_gradient.norm(dim=-1)
+
+    probes = _probes(setting)
+    most = max(MAX_PROBED_VALUES // (len(probes) * rounds.shape[1]), 1)
+    if len(rounds) > most:
+        rounds = rounds[slopes(setting.domain.middle).topk(most).indices]
+    largest = (float(slopes(x).max()) for x in probes)
     # At the domain's very edge, a loss such as an entropy may have no finite gradient.
-    steepest = max((float(slope) for slope in slopes if slope.isfinite()), default=math.inf)
-    return setting(constraints=fitted, gradient_bound=steepest or 1.0)
+    return max(filter(math.isfinite, largest), default=math.inf)
 
 
 def _probes(setting: Setting) -> Tensor:
