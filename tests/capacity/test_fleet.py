@@ -1,6 +1,7 @@
 """`tuner run --each`: a study, a controller and a row for every series of a file."""
 
 import csv
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import tuner
 from oco_core import Controller
 from tests.cli.running import daily_load
 from tests.cli.running import tuner as command
+from tests.report.studies import Parsed
 
 PROBLEM = {"kind": "capacity", "unit_capacity": 10.0, "shortfall_cost": 2.5, "delay": 1}
 QUIET = {"trials": 3, "progress": False, "mirror": False}
@@ -64,6 +66,55 @@ def test_one_bad_series_fails_alone(tmp_path):
     fleet = tuner.run_each(study(wide().assign(new=few, huge=1e3), upper=5), tmp_path, **QUIET)
     assert [name for name, found in fleet.series.items() if "error" in found] == ["new"]
     assert "1 of 4 series failed: new." in fleet.verdict
+
+
+@pytest.mark.parametrize("layout", ["wide", "long"])
+def test_a_series_without_readings_is_listed_and_not_called_too_short(layout, tmp_path):
+    gappy = np.where((np.arange(400) < 290) | (np.arange(400) > 396), daily_load(400), np.nan)
+    frame = wide()[["time", "web"]].assign(dead=np.nan, gappy=gappy)
+    frame = frame.melt("time", var_name="service") if layout == "long" else frame
+    frame.to_csv(tmp_path / "load.csv", index=False)
+    found = tuner.run_each(study(tmp_path / "load.csv"), tmp_path, **QUIET | {"trials": 1}).series
+    assert "has no readings: all 400 of its values are missing" in found["dead"]["error"]
+    assert "too many gaps. No reading in 107 of 400 rounds" in found["gappy"]["error"]
+
+
+def test_report_rebuilds_the_page_and_the_table_from_the_journals(tmp_path, monkeypatch):
+    def report(*arguments):
+        return command("report", *arguments, "--store", tmp_path, "--json").json["report"]
+
+    monkeypatch.setenv("TUNER_MIRROR", "off")
+    fleet = tuner.run_each(study(wide().assign(dead=np.nan)), tmp_path, **QUIET)
+    table, page = fleet.csv.read_bytes(), Parsed(fleet.report.read_text(encoding="utf-8")).texts()
+    fleet.csv.unlink()
+    fleet.report.unlink()
+    assert report("fleet") == report() == str(fleet.report)
+    assert fleet.csv.read_bytes() == table
+    assert Parsed(fleet.report.read_text(encoding="utf-8")).texts() == page
+
+    own = report("fleet.web")
+    command("withdraw", "fleet.=api <b>", 0, "--store", tmp_path)
+    shown = Parsed(Path(report("fleet")).read_text(encoding="utf-8"))
+    assert shown.texts("p")[1].startswith("Run the fleet again to finish it: 1 of 3 series")
+    (link,) = (to for name, to in shown.attributes if name == "href" and to.endswith(".html"))
+    assert (fleet.folder / link).samefile(own)
+
+
+def test_an_interrupted_fleet_says_which_series_have_no_verdict(tmp_path, monkeypatch):
+    def interrupt(text):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tuner.fleet.running.say", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tuner.run_each(study(wide()), tmp_path, trials=1, mirror=False)
+    command("report", "fleet", "--store", tmp_path, "--out", tmp_path / "page.html")
+    cells = Parsed((tmp_path / "page.html").read_text(encoding="utf-8")).texts("td")
+    assert cells[0] == "web" and cells[-3:-1] == ["=api <b>", "not judged"]
+
+
+def test_a_device_without_float64_is_refused_before_any_series(tmp_path):
+    with pytest.raises(tuner.InputError, match="no float64"):
+        tuner.run_each(study(wide()) | {"device": "mps"}, tmp_path, **QUIET)
 
 
 def test_the_command_puts_every_trial_in_one_experiment(tmp_path):

@@ -16,11 +16,12 @@ from tuner.execution.outcomes import Outcome
 from tuner.execution.runners import Runner, runner_for
 from tuner.execution.serialisation import ObjectiveSender
 from tuner.fleet.members import members
-from tuner.fleet.results import Fleet
+from tuner.fleet.results import UNFINISHED, Fleet
 from tuner.mirror import place
 from tuner.mirror.process import mirror_is_on, standby
 from tuner.mirror.syncing import sync
 from tuner.notes import say
+from tuner.oco.devices import device_of
 from tuner.oco.families import load_problem
 from tuner.report.summary import summary
 from tuner.results import Results
@@ -51,13 +52,20 @@ def run_each(
         executor: As for `Study.optimize`. Its workers must see `store` at the same path.
     """
     file = StudyFile.of(study).with_values({} if trials is None else {"trials": trials})
+    if executor is None:  # Another machine's workers may have a device that this one lacks.
+        device_of(file)
     files, store = members(file), Path(store).expanduser().resolve()
     tune = _Tune(store, folders.fleet(store, file.name), file.name, edited)
     options = Options(workers=workers or file.head.workers, executor=executor)
     options.check(tune, Space({}), Goal())
     tune.folder.mkdir(parents=True, exist_ok=True)
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, dict[str, Any]] = {
+        name: {"name": each.name, "error": UNFINISHED} for name, each in files.items()
+    }
+    fleet = Fleet(file.name, found, tune.folder, file.source)
+    fleet.record()
     with ExitStack() as held:
+        held.callback(fleet.record)
         mirrored, background = {}, held.enter_context(ThreadPoolExecutor(1))
         if mirror := mirror and mirror_is_on():
             held.enter_context(standby())
@@ -65,7 +73,7 @@ def run_each(
         runner = held.enter_context(
             runner_for(ObjectiveSender(tune, [], set()), options, len(files))
         )
-        for name, outcome in _finished(runner, files):
+        for count, (name, outcome) in enumerate(_finished(runner, files), 1):
             if outcome.error:
                 found[name] = {"name": files[name].name, "error": _cause(outcome.error)}
                 say(f"{name} failed: {found[name]['error']}")
@@ -75,7 +83,7 @@ def run_each(
             if mirror and results.folder:
                 mirrored[name] = results.folder, background.submit(sync, store, [results.folder])
             if progress:
-                say(f"{len(found)} of {len(files)} series: {name}")
+                say(f"{count} of {len(files)} series: {name}")
         problems = {report.result()[0].problem for _, report in mirrored.values()} - {None}
     for name, (folder, _) in mirrored.items():
         found[name]["mlflow"] = place.link(folder)
@@ -83,8 +91,7 @@ def run_each(
         say(f"MLflow is behind ({problem}). `tuner sync` in {store} fills in what is missing.")
     if all("error" in each for each in found.values()):
         raise StudyError(f"Every series failed. The last cause was: {found[name]['error']}")
-    fleet = Fleet(file.name, {name: found[name] for name in files}, tune.folder)
-    fleet.save(file.source)
+    fleet.save()
     return fleet
 
 

@@ -167,19 +167,33 @@ class Split:
         return f"the last {episode.scored_rounds:,} rounds of the trace{since}"
 
     def check_tunable(self) -> None:
-        """Refuse a trace that is too short to tune on and to judge on."""
+        """Refuse a trace that has too few readings to tune on and to judge on."""
         if not self.trace:
             return
         present = ~self.whole.signal[0].isnan().all(-1)
         tuning = int(present[self.whole.first : self._border].sum())
         held_out = int(present[self._border :].sum())
-        if min(tuning, held_out) < MIN_READINGS:
+        if min(tuning, held_out) >= MIN_READINGS:
+            return
+        rounds, gaps = len(present), int((~present).sum())
+        if gaps == rounds:
             raise SettingError(
-                f"the trace is too short to split. Its {len(present)} rounds leave {tuning} "
-                f"readings to tune on, after a warm-up of {self.whole.first}, and {held_out} to "
-                f"judge on; each needs at least {MIN_READINGS}. Give a longer "
-                "trace, or change held_out or warm_up. `tuner simulate` takes any length."
+                f"the trace has no readings: all {rounds:,} of its values are missing. Export it "
+                "again, or leave it out."
             )
+        left = (
+            f"{tuning:,} readings to tune on, after a warm-up of {self.whole.first:,}, and "
+            f"{held_out:,} to judge on; each needs at least {MIN_READINGS}"
+        )
+        if min(self._border - self.whole.first, rounds - self._border) >= MIN_READINGS:
+            raise SettingError(
+                f"the trace has too many gaps. No reading in {gaps:,} of {rounds:,} rounds leaves "
+                f"{left}. Choose a period that has readings, with `since` and `until`."
+            )
+        raise SettingError(
+            f"the trace is too short to split. Its {rounds:,} rounds leave {left}. Give a longer "
+            "trace, or change held_out or warm_up. `tuner simulate` takes any length."
+        )
 
     def fold_means(self, losses: Tensor) -> list[float]:
         """The mean of `losses` (scenarios, rounds) in each fold that has any."""

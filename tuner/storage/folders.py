@@ -3,7 +3,7 @@
 mlflow.db                                  where bare `mlflow ui` looks
 mlruns/artifacts/<name>/                   MLflow's copies of files
 mlruns/comparisons/<name>/                 a comparison, in each of its forms
-mlruns/fleets/<name>/                      the page and the table of `tuner run --each`
+mlruns/fleets/<name>/                      the series, page and table of `tuner run --each`
 mlruns/studies/<name>/<n>-<fingerprint>/   the nth version of a study: its journal and files
 """
 
@@ -32,6 +32,8 @@ TURN_LOCK = "lock"
 """The file that a process locks while it reads and writes the journal."""
 LOCKS = "locks"
 """The folder of the other locks: one for each owner of trials, and those of the MLflow mirror."""
+FLEET_FILE = "fleet.json"
+"""The file in a fleet's folder that lists its series."""
 TRIALS = "trials"
 """The folder that holds each trial's own folder."""
 Store = str | os.PathLike[str]
@@ -86,6 +88,10 @@ def comparison(store: Store, name: str) -> Path:
 
 def fleet(store: Store, name: str) -> Path:
     return _runs(store) / "fleets" / slug(name)
+
+
+def every_fleet(store: Store) -> list[Path]:
+    return sorted(_runs(store).glob("fleets/*/"))
 
 
 def database(store: Path, revision: str | None = None) -> Path:

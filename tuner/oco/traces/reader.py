@@ -13,6 +13,7 @@ from tuner.oco.traces.grid import on_grid, trimmed
 from tuner.oco.traces.keys import TraceKeys
 from tuner.oco.traces.readings import Readings, read_in_order
 from tuner.oco.traces.sources import load_table
+from tuner.oco.traces.table import RawTable
 from tuner.oco.traces.trace import Floats, Trace
 
 
@@ -32,18 +33,26 @@ def read_trace(source: object, keys: TraceKeys | None = None, *, outliers: bool 
 
 def read_each(source: object, keys: TraceKeys) -> tuple[dict[str, Trace], list[str]]:
     """A trace for each series, by name, for `read_trace` to check; and the file's notes."""
-    readings = load_readings(source, keys)
+    table = load_table(source, keys)
+    blank = [name for name in table.names if name not in table.typed and not table.sample(name)]
+    readings = _readings_of(table)
     whole, is_long = on_grid(readings), len(readings.labels) > 1
-    traces = (
-        replace(whole, values=whole.values[:, at : at + 1].copy(), columns=(name,))
-        for at, name in enumerate(whole.columns)
-    )
+    columns = dict(zip(whole.columns, whole.values.T, strict=True))
+    if not (is_long or keys.column):
+        # One study ignores a column with no values. A fleet lists it, as a series that failed.
+        missing = np.full(len(whole.values), np.nan)
+        columns |= {name: missing for name in blank if not name.startswith("column ")}
+    traces = (replace(whole, values=v[:, None].copy(), columns=(n,)) for n, v in columns.items())
     return {t.columns[0]: trimmed(t, fully=is_long) for t in traces}, readings.table.notes
 
 
 def load_readings(source: object, keys: TraceKeys) -> Readings:
-    readings = read_in_order(load_table(source, keys))
-    return anomalies.increments(readings) if keys.cumulative else readings
+    return _readings_of(load_table(source, keys))
+
+
+def _readings_of(table: RawTable) -> Readings:
+    readings = read_in_order(table)
+    return anomalies.increments(readings) if table.keys.cumulative else readings
 
 
 def to_trace(readings: Readings, outliers: bool = True) -> Trace:
