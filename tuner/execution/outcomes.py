@@ -190,10 +190,14 @@ def as_step(given: Any) -> float | None:
 def describe(error: BaseException) -> str:
     """An exception in a line, and then the innermost calls that led to it."""
     summary = "".join(traceback.format_exception_only(error)).strip()
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not frame.filename.startswith(_OUR_FOLDER)]
-    places = (f"\n  in {f.name} ({f.filename}, line {f.lineno})" for f in reversed(theirs[-4:]))
-    return summary + "".join(places)
+    places = []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file = frame.f_code.co_filename
+        if file == "<dynamic-code>":  # What cloudpickle calls the file of code sent to a worker.
+            file = frame.f_globals.get("__file__") or file
+        if not file.startswith(_OUR_FOLDER):
+            places.append(f"\n  in {frame.f_code.co_name} ({file}, line {line})")
+    return summary + "".join(reversed(places[-4:]))
 
 
 def _number(given: Any) -> float | None:
