@@ -31,6 +31,7 @@ Status = Literal["running", "interrupted", "not judged", "superseded", "finished
 RESOLUTION = 1e-3
 """Values that differ by this share of their range are written differently."""
 LONGEST_SETTING = 120
+SUPERSEDED = "which has superseded this one"
 _RESUME = "Run the same study again to finish it."
 
 
@@ -210,8 +211,8 @@ class Answer:
     def _supersession(self, successor: Path) -> str:
         what = changes(self.state.header["identity"], folders.header(successor)["identity"])
         return (
-            f"See version {folders.version_number(successor)} of this study, which has "
-            f"superseded this one. What changed: {what or 'the objective was edited'}."
+            f"See version {folders.version_number(successor)} of this study, {SUPERSEDED}. "
+            f"What changed: {what or 'the objective was edited'}."
         )
 
     @property

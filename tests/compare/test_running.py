@@ -259,6 +259,9 @@ def test_the_command_saves_every_form_inside_the_store(tmp_path, capsys):
     assert float(first["loss"]) == data["boards"][0]["entries"][0]["tuned"]["loss"]
     assert main(command) == 0
     assert "competitive ratio" in capsys.readouterr().out
+    assert main(["report", str(study), "--store", str(store)]) == 2
+    assert f"a comparison, whose page is {data['report']}" in capsys.readouterr().err
+    assert "To deploy " in Path(data["report"]).read_text(encoding="utf-8")
 
 
 def test_contenders_share_one_experiment_and_carry_the_page(mlflow_store):

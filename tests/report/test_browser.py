@@ -52,6 +52,12 @@ CUT_OFF = """() => [...document.querySelectorAll("article *:not(svg *)")]
     .filter(e => e.checkVisibility() && (e.getBoundingClientRect().right > innerWidth
         || (e.matches("div, td, pre") && e.scrollWidth > e.clientWidth + 1)))
     .map(e => e.outerHTML.slice(0, 100))"""
+BROKEN_WORDS = """() => [...document.querySelectorAll("td")].filter(cell => {
+    const range = document.createRange();
+    range.selectNodeContents(cell.querySelector("a") ?? cell);
+    const lines = new Set([...range.getClientRects()].map(box => box.y));
+    return /^[a-z]{2,8}$/.test(cell.innerText) && lines.size > 1;
+}).map(cell => cell.innerText)"""
 SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll("svg text")]
     .filter(e => e.closest("svg").checkVisibility())
     .map(e => parseFloat(getComputedStyle(e).fontSize) * e.closest("svg").getScreenCTM().a))"""
@@ -80,7 +86,10 @@ def test_every_kind_of_page_is_readable_with_no_sideways_scrolling(tmp_path, mon
     space = {f"a_long_name_for_parameter_{at}": tuner.Real(0, 1) for at in range(14)}
     write_report(study_of([3, 1, 2, ValueError("x" * 500)], space), "mlruns/report.html")
     reports = list(tmp_path.rglob("report.html"))
-    assert len(reports) == 5
+    kinds = '[algorithm]\nkind = ["mpc", "reactive", "quantile"]'
+    Path("board.toml").write_text(f'trials = 2\n[problem]\n{capacity}\ntrace = "load.csv"\n{kinds}')
+    reports.append(Path(command("compare", "board.toml", "--seeds", 1, "--json").json["report"]))
+    assert len(reports) == 6
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
         page = browser.new_context(offline=True).new_page()
@@ -90,5 +99,6 @@ def test_every_kind_of_page_is_readable_with_no_sideways_scrolling(tmp_path, mon
             for width in (390, 1200):
                 page.set_viewport_size({"width": width, "height": 800})
                 assert page.evaluate(CUT_OFF) == [], (report, width)
+                assert page.evaluate(BROKEN_WORDS) == [], (report, width)
                 assert page.evaluate(SMALLEST_TEXT) >= 8, (report, width)
         browser.close()

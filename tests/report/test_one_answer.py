@@ -162,6 +162,21 @@ def test_a_version_is_superseded_until_it_is_run_again():
     assert statuses() == ["finished", "superseded"]
 
 
+def test_the_page_of_an_earlier_version_stops_saying_what_to_deploy():
+    first, second = (tuner.load(dated_study(cost)).run(trials=1).folder for cost in (10, 20))
+    pages = [Parsed((f / "report.html").read_text(encoding="utf-8")) for f in (first, second)]
+    assert [page.texts("p")[1].split()[0] for page in pages] == ["See", "Deploy"]
+    assert tuner.Study.open("s").folder == second
+
+
+def test_a_failure_in_a_worker_names_the_users_file():
+    Path("f.py").write_text("def f(p):\n    return 1 / p['x']")
+    Path("s.toml").write_text('[objective]\nfunction = "f.py:f"\n[space]\nx = [0, 1]')
+    study = tuner.load("s.toml").run(None, trials=2)
+    (error,) = (trial.error for trial in study.trials if trial.error)
+    assert error.endswith("f.py, line 2)")
+
+
 @pytest.mark.parametrize("closed", [True, False])
 def test_under_noise_nothing_shows_the_luckiest_draw_as_the_best(closed):
     study = study_of([], {"x": tuner.Real(-1, 1)}, noisy=True, name="s", store=".")

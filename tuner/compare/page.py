@@ -52,7 +52,10 @@ def page(standings: Standings, folder: Path | None = None) -> Page:
     else:
         items = [table, _gaps(board), *(charts.draw(chart, colours) for chart in board.charts)]
     sections: dict[str, Sequence[object]] = {"": items, "Details": [details]}
-    return Page(standings.name, facts, verdict.sentences(standings), sections, standings.source)
+    said = verdict.sentences(standings)
+    if not standings.sweep and table.links.get((0, 1)) and board.entries[0].within_limits:
+        said.append(f"To deploy {board.entries[0].kind}, follow its link to its own report.")
+    return Page(standings.name, facts, said, sections, standings.source)
 
 
 def _gaps(board: Board) -> Picture:

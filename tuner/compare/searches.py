@@ -16,7 +16,6 @@ from tuner.intervals import mean_interval
 from tuner.notes import say
 from tuner.oco.evidence import HeldOut
 from tuner.oco.task import OcoTask
-from tuner.report.study_page import write_report
 from tuner.study import Study
 from tuner.trial import Params, Result
 
@@ -57,8 +56,6 @@ def tune(
             say(f"{name} is left unranked. {error}")
             failed = Score(error=str(error))
             return Tuned(Entry(kind=kind, study=task.file.name, tuned=failed, default=failed))
-        if studies and _report(study):  # One that the user asked for must not go stale.
-            study.attach(write_report(study))
         studies.append(study)
         task.notes = []
 

@@ -181,7 +181,7 @@ def _lines(board: Board) -> Iterator[tuple[str, str, str, Score, str]]:
             yield rank, entry.kind, "tuned", entry.tuned, result
             yield "", "", board.default_label, entry.default, _result(entry.default)
     for label, score in board.references.items() if not board.point else ():
-        yield "", label, "in hindsight", score, ""
+        yield "", label.removesuffix(" in hindsight"), "in hindsight", score, ""
 
 
 def _result(score: Score) -> str:

@@ -1,11 +1,12 @@
 """The report of one study: which sentences, tables and pictures it has."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from tuner.answer import Answer
+from tuner.answer import SUPERSEDED, Answer
 from tuner.errors import InputError
 from tuner.findings import Chart, Findings, Series
 from tuner.notes import counted
@@ -18,6 +19,7 @@ from tuner.report.page import Page, save
 from tuner.report.scales import Scale
 from tuner.results import Results
 from tuner.samplers import explain
+from tuner.storage import folders
 
 _HOW_TO_DEPLOY = (
     "The controller is in the study's folder. `tuner control controller.json` runs it: give it "
@@ -31,7 +33,22 @@ def write_report(study: Results, path: str | os.PathLike[str] | None = None) -> 
         return save(check_output(path, "report"), _page(study).html())
     if study.folder is None:
         raise InputError("This study is kept in memory, so it has no folder. Give a path.")
+    if study.answer.successor is None:
+        _mark_superseded(study.name, study.folder)
     return save(study.folder / "report.html", _page(study).html())
+
+
+def _mark_superseded(name: str, folder: Path) -> None:
+    """Redraw the report of the version before this one, if it still says what to deploy."""
+    others = [other for other in folders.versions(folder.parent) if other != folder]
+    reported = (other for other in others if (other / "report.html").exists())
+    if before := max(reported, key=folders.last_written, default=None):
+        with suppress(InputError, OSError):  # A damaged version must not cost this one its report.
+            if SUPERSEDED.encode() not in (before / "report.html").read_bytes():
+                earlier = Results.open(
+                    name, folders.store_of(folder), folders.version_number(before)
+                )
+                save(before / "report.html", _page(earlier).html())
 
 
 def study_html(study: Results) -> str:

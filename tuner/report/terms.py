@@ -17,12 +17,18 @@ CONTROL_TERMS = {
     ),
     "95% interval": (
         r"95% interval|\(95%\)",
-        "The range in which the long-run difference probably lies, on data like this.",
+        "The range in which the long-run difference probably lies, on data like this. It is "
+        "paired, which means that both sides were run on the same data.",
     ),
     "lookahead": (r"\blookaheads?\b", "How many rounds ahead the controller plans."),
     "least squares": (r"least squares", "A baseline that plans on a plain regression forecast."),
     "rolling quantile": (r"rolling quantile", "A rule that covers nearly all of the recent load."),
     "reactive rule": (r"reactive rule", "A rule that scales to hold a target utilisation."),
+    "your rule": (r"your rule", "The autoscaler that you run today, from the study file."),
+    "constant": (r"^constant$", "A baseline that holds the decision that was best in tuning."),
+    "unit-hours": (r"unit-hours", "The hours paid for, summed over the units, such as servers."),
+    "load unserved": (r"load unserved", "The load above the capacity, summed over the rounds."),
+    "starts": (r"^starts$", "How many times a unit was started."),
     "rounds short": (
         r"rounds short",
         "Rounds in which the load was above the capacity in service.",
@@ -55,6 +61,8 @@ CONTROL_TERMS = {
     "MPC": (r"\bmpc\b", "Model predictive control: plan ahead, take the first step, plan again."),
     "AFHC": (r"\bafhc\b", "Averaging fixed horizon control: follow the mean of staggered plans."),
     "CHC": (r"\bchc\b", "Committed horizon control: as AFHC, but each plan is renewed sooner."),
+    "hedged-mpc": (r"hedged-mpc", "MPC that leans on a safer rule when that has lately cost less."),
+    "ewma": (r"\bewma\b", "A forecast by a moving average that favours recent readings."),
     "hedge": (r"\bhedge\b", "A forecast that mixes several, favouring those lately most accurate."),
 }
 SEARCH_TERMS = {
@@ -75,6 +83,6 @@ def terms_in(sections: Mapping[str, str]) -> dict[str, dict[str, str]]:
     left = (CONTROL_TERMS if of_control else {}) | SEARCH_TERMS
     found = {}
     for title, text in sections.items():
-        used = [term for term in left if re.search(left[term][0], text, re.IGNORECASE)]
+        used = [term for term in left if re.search(left[term][0], text, re.I | re.M)]
         found[title] = {term: left.pop(term)[1] for term in used}
     return found

@@ -165,7 +165,8 @@ class Task(ABC):
             with study.concluding() as needed:
                 if needed and study.recommendation is not None:
                     _conclude(study, *self.judge(study))
-                if needed and report and study.folder is not None:
+                # Even with `report` off, one that the user has asked for before must not go stale.
+                if needed and study.folder and (report or (study.folder / "report.html").exists()):
                     study.attach(hooks.write_report(study))
         return study
 

@@ -103,7 +103,7 @@ class CapacityEvidence(Evidence[CapacityFamily]):
             [100 * row["rate"] for row in levels],
             self.family.problem.max_shortfall_rate,
         )
-        measured = ", ".join(f"{row['short']:.2%}" for row in levels)
+        measured = ", ".join(f"{row['short']:.2%}" for row in reversed(levels))
         chart = Chart(
             key="service_level",
             title="Cost against service level",
@@ -113,7 +113,7 @@ class CapacityEvidence(Evidence[CapacityFamily]):
                 Series.of(label, places, [row[key] for row in levels])
                 for label, key in (("mpc", "cost"), ("constant", "constant"))
             ],
-            caption=f"On the held-out data. From the right, MPC was short in {measured} of rounds.",
+            caption=f"On the held-out data. From the left, MPC was short in {measured} of rounds.",
             log_x=True,
             marks={"your limit": 100 * limit} if limit else {},
         )
