@@ -15,8 +15,8 @@ EWMA = {"algorithm": {"kind": "mpc"}, "predictor": {"kind": "ewma"}}
 
 @pytest.fixture(autouse=True)
 def _short_looks(monkeypatch):
-    for name, rounds in {"LOOK_ROUNDS": 100, "RUN_IN_ROUNDS": 50, "SWEEP_ROUNDS": 200}.items():
-        monkeypatch.setattr(family, name, rounds)
+    monkeypatch.setattr(family, "MIN_LOOK_ROUNDS", 200)
+    monkeypatch.setattr(family, "RUN_IN_ROUNDS", 50)
 
 
 def task(load=LOAD, problem=(), **more):
@@ -28,28 +28,29 @@ def looks_in(study):
     return [trial.share < 1 for trial in study.trials]
 
 
-def test_the_default_and_the_best_look_are_the_only_full_trials():
+def test_the_default_the_best_look_and_a_few_more_trials_are_run_in_full():
     long = task()
     study = long.run(None, trials=12, **QUIET)
-    assert looks_in(study) == [True] * 10 + [False] * 2
-    best_look = min(study.trials[:10], key=lambda trial: trial.value)
-    assert [trial.params for trial in study.trials[10:]] == [long.defaults, best_look.params]
+    assert looks_in(study) == [True] * 9 + [False] * 3
+    best_look = min(study.trials[:9], key=lambda trial: trial.value)
+    assert [trial.params for trial in study.trials[9:11]] == [long.defaults, best_look.params]
     assert study.best.value == pytest.approx(long.evaluate(study.best.params))
     (chart,) = (chart for chart in study.findings["charts"] if chart["key"] == "lookahead")
-    assert "the last 200 held-out rounds" in chart["caption"]
+    assert "a sample of 113 held-out rounds" in chart["caption"]
 
 
-def test_a_look_is_scored_on_the_latest_tuning_rounds_with_their_own_forecasts():
+def test_a_look_is_scored_on_stretches_of_the_tuning_rounds_with_their_own_forecasts():
     frame = pd.DataFrame({"y": LOAD, "forecast": daily_load(3000, seed=1)})
     long = task(
         frame,
-        {"column": "y", "switching_cost": 0.0, "folds": 1},
+        {"column": "y", "switching_cost": 0.0, "folds": 1, "warm_up": 250},
         forecast={"column": "forecast", "lead": 12},
         algorithm={"kind": "mpc"},
         predictor={"kind": "supplied"},
     )
-    (result,) = long.measure([{}], long.look_share)
-    errors = (frame["y"] - frame["forecast"])[2150:2250]
+    (result,) = long.measure([{}], 800 / 2250)
+    # Four stretches of 200 rounds end the quarters of rounds 250 to 2,250, and half is scored.
+    errors = (frame["y"] - frame["forecast"]).to_numpy()[250:2250].reshape(4, 500)[:, -100:]
     assert result.value == pytest.approx(np.mean(errors**2) / 2)
 
 
@@ -66,7 +67,7 @@ def test_a_look_is_scored_on_the_latest_tuning_rounds_with_their_own_forecasts()
     ids=lambda stated: next(iter(stated)),
 )
 def test_every_trial_is_a_full_one_where_looks_would_mislead_or_are_refused(stated):
-    assert looks_in(task(**EWMA | stated).run(None, trials=10, **QUIET)) == [False] * 10
+    assert looks_in(task(**EWMA | stated).run(None, trials=12, **QUIET)) == [False] * 12
 
 
 def test_a_study_that_is_stopped_among_its_looks_resumes_as_an_unbroken_one(tmp_path):
@@ -81,7 +82,7 @@ def test_a_study_that_is_stopped_among_its_looks_resumes_as_an_unbroken_one(tmp_
         (t.params, t.share) for t in unbroken.trials
     ]
     extended = task(**EWMA).run(tmp_path, trials=14, **QUIET)
-    assert looks_in(extended) == [True] * 10 + [False] * 4
+    assert looks_in(extended) == [True] * 9 + [False] * 5
 
 
 def test_a_study_that_began_with_full_trials_goes_on_with_them(tmp_path):

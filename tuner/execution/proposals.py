@@ -14,9 +14,8 @@ from tuner.samplers import Deadline, Goal, Proposal, Sampler
 from tuner.space import Space
 from tuner.trial import Trial
 
-MIN_LOOKS = 8
-OPENING_TRIALS = 60
-"""By default, cheap looks are taken only among so many first trials of a study."""
+MIN_LOOKS, OPENING_TRIALS, REFINING_SHARE = 8, 60, 0.1
+"""By default, looks are taken among so many first trials, of which this share refines in full."""
 
 
 class Looks(NamedTuple):
@@ -114,12 +113,12 @@ def default_looks(
 ) -> tuple[int, Looks | None]:
     """The budget and the looks of a study of `wanted` trials, most of which are cheap looks.
 
-    The defaults, the other `starts` and the best look are run in full. A study that already has a
-    full trial takes no more looks.
+    The defaults, the other `starts` and the best look are run in full. So are a few more trials,
+    since a part of the data has its own optimum. A study with a full trial takes no more looks.
     """
-    count = sum(trial.share < 1 for trial in trials)
+    count, opening = sum(trial.share < 1 for trial in trials), min(wanted, OPENING_TRIALS)
     if count == len(trials):
-        count = max(min(wanted, OPENING_TRIALS) - starts - 2, count)
+        count = max(opening - starts - 2 - int(REFINING_SHARE * opening), count)
     if count < MIN_LOOKS or wanted <= count:
         return wanted, None
     share = trials[0].share if trials else share

@@ -37,14 +37,14 @@ class OfScenarios:
 
 
 @dataclass(frozen=True)
-class OfRoundsFrom:
-    """Forecasts of the rounds from `begin` on, which are counted from there."""
+class OfStretches:
+    """Forecasts of one trace, as a scenario for each stretch. Its rounds count from its begin."""
 
     outside: Outside
-    begin: int
+    begins: tuple[int, ...]
 
     def __call__(self, start: int, stop: int, leads: int) -> Tensor:
-        return self.outside(self.begin + start, self.begin + stop, leads)
+        return torch.cat([self.outside(at + start, at + stop, leads) for at in self.begins])
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from oco_core.errors import SettingError, SolverError
@@ -15,7 +16,7 @@ from oco_core.predictors import Outside
 from oco_core.predictors.expanding_window import ExpandingWindow
 from oco_core.screen import Screened
 from oco_core.subclasses import has_user_code
-from tuner.oco.forecast_sources import OfRoundsBefore, OfRoundsFrom, OfScenarios
+from tuner.oco.forecast_sources import OfRoundsBefore, OfScenarios, OfStretches
 
 if TYPE_CHECKING:
     from tuner.oco.traces import Trace
@@ -84,12 +85,19 @@ class Episode:
         """The warm-up and the first `share` of the scored rounds."""
         return self.until(self.first + max(round(share * self.scored_rounds), 1))
 
-    def latest(self, scored: int, warm_up: int) -> Episode:
-        """The last `scored` rounds, and up to `warm_up` before them that are played unscored."""
-        first = max(self.rounds - scored, self.first)
-        begin = max(first - warm_up, 0)
-        outside = self.outside and OfRoundsFrom(self.outside, begin)
-        return replace(self._cut((slice(None), slice(begin, None)), outside), first=first - begin)
+    def stretches(self, count: int, scored: int, warm_up: int) -> Episode:
+        """Evenly spaced stretches of a trace, as scenarios. The last one ends with the trace.
+
+        Each has `scored` of the scored rounds, and up to `warm_up` unscored rounds before those.
+        """
+        gap = self.scored_rounds // count
+        scored = min(scored, gap)
+        firsts = [self.rounds - scored - gap * later for later in reversed(range(count))]
+        warm_up = min(warm_up, firsts[0])
+        begins = tuple(first - warm_up for first in firsts)
+        rounds = torch.tensor(begins)[:, None] + torch.arange(warm_up + scored)
+        outside = self.outside and OfStretches(self.outside, begins)
+        return replace(self._cut((0, rounds), outside), first=warm_up)
 
     def select(self, scenarios: int | slice) -> Episode:
         """Some of the scenarios. An integer drops their dimension, as a live controller does."""

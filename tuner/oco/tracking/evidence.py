@@ -167,7 +167,8 @@ class TrackingEvidence(Evidence[TrackingFamily]):
     def _sampled_rounds(self) -> str:
         if self._sample is self._scorer:
             return "the held-out data"
-        return f"the last {self._sample.episode.scored_rounds:,} held-out rounds"
+        sample = self._sample.episode
+        return f"a sample of {sample.scenarios * sample.scored_rounds:,} held-out rounds"
 
     def _folds_won(self, chosen: Params) -> str:
         split, folds = self.family.split, []

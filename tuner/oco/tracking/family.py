@@ -32,11 +32,10 @@ LOOKAHEAD, ALGORITHM, PREDICTOR = "algorithm.lookahead", "algorithm.kind", "pred
 LOOKAHEADS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 LEARNED = ("holt-winters", "ridge", "ewma", "kalman", "spline")
 METRICS = ("cost", "hitting_cost", "switching_cost", "regret", "competitive_ratio")
-LOOK_ROUNDS, SWEEP_ROUNDS = 12_000, 30_000
-"""The rounds of a long trace that score a cheap look, and a sweep of lookaheads."""
-RUN_IN_SEASONS, RUN_IN_ROUNDS = 5, 2_000
-LOOK_SAVING = 8
-"""A trace is long if a full trial plays this many times the rounds of a cheap look."""
+LOOK_SHARE, MIN_LOOK_ROUNDS = 0.1, 15_000
+"""The share of a long trace that a cheap look plays by default, and the fewest rounds that do."""
+RUN_IN_SEASONS, RUN_IN_ROUNDS = 4, 2_000
+MAX_STRETCHES = 4
 NOISE_UNUSED = (
     "[noise] only makes forecasts of the trace, and this predictor makes its own. To add the "
     'noise to the trace itself, set trace_is = "base" there.'
@@ -94,27 +93,36 @@ class TrackingFamily(SmoothedFamily):
         return self.scorer(episode).forecast_errors(self.build(params)[1], leads)
 
     def shortened(self, share: float) -> Episode:
-        """Fewer scenarios while there are several, and then fewer rounds.
-
-        Of a long trace those are the latest, which are most like the rounds to be served.
-        """
+        """Stretches of a long trace. Else fewer scenarios if there are several, or fewer rounds."""
         tuning = self.split.tuning
         if self.look_share:
-            return tuning.latest(max(round(share * tuning.scored_rounds), 1), self._run_in)
+            return self.sampled(tuning, share)
         count = max(round(tuning.scenarios * share), 1)
         return tuning.select(slice(count)).prefix(min(tuning.scenarios * share / count, 1.0))
 
     @property
     def look_share(self) -> float | None:
-        # Nobody knows how long a user's own class takes to settle.
-        if self.signals.noise or self.users_files:
+        # A user's own class may take any time to settle, and a network is trained for set rounds.
+        trains = any(issubclass(cls, Network) for cls in self.predictors.classes.values())
+        if self.signals.noise or self.users_files or trains:
             return None
-        rounds, scored = self.split.tuning.scored_rounds, max(LOOK_ROUNDS, self._run_in // 2)
-        return scored / rounds if rounds >= LOOK_SAVING * (self._run_in + scored) else None
+        fewest = max(1.5 * self._run_in, MIN_LOOK_ROUNDS)
+        return LOOK_SHARE if LOOK_SHARE * self.split.tuning.rounds >= fewest else None
 
-    def sampled(self, episode: Episode) -> Episode:
-        """The rounds on which lookaheads are compared: of a long trace, only the latest."""
-        return episode.latest(SWEEP_ROUNDS, self._run_in) if self.look_share else episode
+    def sampled(self, episode: Episode, share: float = LOOK_SHARE) -> Episode:
+        """Stretches from all over a long trace, which take `share` of a full trial's work.
+
+        Several are needed since a load changes its ways, and long ones since the best predictor
+        may learn slowly. Only the later half of each is scored, or less if it is short. A trace
+        that is not long is given whole.
+        """
+        if not self.look_share:
+            return episode
+        played = round(share * self.split.tuning.rounds)
+        count = max(min(played // (2 * self._run_in), MAX_STRETCHES, episode.scored_rounds), 1)
+        length = played // count
+        run_in = max(length // 2, self._run_in)
+        return episode.stretches(count, max(length - run_in, length // 3, 1), run_in)
 
     @property
     def _run_in(self) -> int:
