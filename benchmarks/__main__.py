@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import Figure, rounded
 
-LONG = ("ablation", "bridges", "endurance", "epochs", "searches", "trials")
+LONG = ("ablation", "bridges", "endurance", "epochs", "long_trace", "searches", "trials")
 """These take long, and run only when named."""
 
 
