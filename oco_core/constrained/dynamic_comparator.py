@@ -133,7 +133,10 @@ def _by_barrier(setting: Setting, observed: Tensor, length: float | None) -> Ten
         method = partial(Paths, size=setting.size, switching_cost=setting.switching_cost)
         actions = hindsight.solve(*gaps, programmes, method).x
     if actions.isnan().any():
-        raise SolverError("the least cost of a moving action could not be certified.")
+        raise SolverError(
+            "the least cost of a moving action could not be certified. If the variables differ "
+            "hugely in size, rescale or standardise them."
+        )
     hindsight.require_feasible(actions)
     return actions
 
