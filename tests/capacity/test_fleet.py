@@ -1,6 +1,7 @@
 """`tuner run --each`: a study, a controller and a row for every series of a file."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from oco_core import Controller
 from tests.cli.running import daily_load
 from tests.cli.running import tuner as command
 from tests.report.studies import Parsed
+from tuner.fleet.results import UNFINISHED
 
 PROBLEM = {"kind": "capacity", "unit_capacity": 10.0, "shortfall_cost": 2.5, "delay": 1}
 QUIET = {"trials": 3, "progress": False, "mirror": False}
@@ -52,6 +54,17 @@ def test_a_series_name_stays_text_in_the_page_and_the_table(fleet):
     assert "=api &lt;b&gt;" in fleet.report.read_text(encoding="utf-8")
     with fleet.csv.open(encoding="utf-8-sig") as file:
         assert [row["series"] for row in csv.DictReader(file)] == ["web", "'=api <b>"]
+
+
+def test_a_series_that_does_worse_is_not_hidden_by_the_total(fleet):
+    def saving(found, mean):
+        interval = {"mean": mean, "low": mean - 1, "high": mean + 1}
+        return found | {"rival": found["rival"] | {"loss": 100, "saving": interval}}
+
+    means = zip(fleet.series.items(), (-10, 50), strict=True)
+    said = replace(fleet, series={n: saving(found, mean) for (n, found), mean in means}).verdict
+    assert "20.0% less in total" in said[0]
+    assert said[1:] == ["1 of 2 series cost clearly more than the alternative: web."]
 
 
 def test_running_again_pays_only_for_new_trials(tmp_path):
@@ -109,7 +122,7 @@ def test_an_interrupted_fleet_says_which_series_have_no_verdict(tmp_path, monkey
         tuner.run_each(study(wide()), tmp_path, trials=1, mirror=False)
     command("report", "fleet", "--store", tmp_path, "--out", tmp_path / "page.html")
     cells = Parsed((tmp_path / "page.html").read_text(encoding="utf-8")).texts("td")
-    assert cells[0] == "web" and cells[-3:-1] == ["=api <b>", "not judged"]
+    assert cells[0] == "web" and cells[-2:] == ["=api <b>", UNFINISHED]
 
 
 def test_a_device_without_float64_is_refused_before_any_series(tmp_path):

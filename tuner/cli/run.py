@@ -60,7 +60,7 @@ def _each(file: StudyFile, args: Namespace) -> Output:
     if args.trial_timeout:
         file = file.with_values({"trial_timeout": args.trial_timeout})
     fleet = run_each(file, args.store, workers=args.workers, executor=args.dask, edited=args.edited)
-    shown, places = fleet.table(), [["Controllers", str(fleet.csv)], ["Report", str(fleet.report)]]
+    places = [["Controllers", str(fleet.csv)], ["Report", str(fleet.report)]]
     link = next(filter(None, (each.get("mlflow") for each in fleet.series.values())), None)
     link = link and link.partition("&searchFilter")[0]
     data: dict[str, Any] = {
@@ -70,7 +70,7 @@ def _each(file: StudyFile, args: Namespace) -> Output:
     }
     data |= {"table": fleet.csv, "report": fleet.report, "mlflow": link}
     blocks = [
-        f"{shown.title}:\n{table([shown.columns, *shown.rows], shown.words)}",
+        *map(_block, filter(None, [fleet.table(), fleet.causes()])),
         paragraphs(fleet.verdict),
         table(places + _mlflow(link), (0, 1)),
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shlex
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -95,10 +96,14 @@ class Fleet:
             )
         failed = [name for name in self.series if name not in judged and name not in waiting]
         flawed = [name for name, (row, _) in judged.items() if row["flaw"]]
+        worse = [
+            name for name, (_, r) in judged.items() if r and standing(r.saving, r.loss) == "behind"
+        ]
         aside = [name for name in judged if "Set aside" in " ".join(self.series[name]["remarks"])]
         for names, what in (
             (failed, "failed"),
             (flawed, "missed the service level on held-out data"),
+            (worse, "cost clearly more than the alternative"),
             (aside, "had readings set aside"),
         ):
             if names:
@@ -107,16 +112,10 @@ class Fleet:
         return said
 
     def table(self, folder: Path | None = None) -> TextTable:
-        """A row for each series. In a page for `folder`, it links to the reports that exist."""
+        """A row for each judged series. In a page for `folder`, it links to their reports."""
         judged, rows = self._judged(), []
         shorts = any("shortfall_rate" in row["metrics"] for row, _ in judged.values())
-        for name, found in self.series.items():
-            if name not in judged:
-                cause = shortened(found.get("error") or found["verdict"], 300)
-                state = "not judged" if cause == UNFINISHED else "failed"
-                rows.append([shortened(name, 60), state, "", *[""] * shorts, "", "", cause])
-                continue
-            row, rival = judged[name]
+        for name, (row, rival) in judged.items():
             short = [f"{row['metrics']['shortfall_rate']:.2%}"] if shorts else []
             against = ["", "", ""]
             if rival:
@@ -127,12 +126,21 @@ class Fleet:
         words = (0, 1, len(columns), len(columns) + 2)
         columns += ["compared with", "saving per round (95%)", ""]
         links = {
-            (at, 0): Path(os.path.relpath(found["report"], folder)).as_posix()
-            for at, found in enumerate(self.series.values())
-            if folder and found.get("report")
+            (at, 0): Path(os.path.relpath(report, folder)).as_posix()
+            for at, name in enumerate(judged)
+            if folder and (report := self.series[name]["report"])
         }
         title = "Each series on its held-out rounds"
         return TextTable(title, columns, rows, TIES, words, links=links)
+
+    def causes(self) -> TextTable:
+        """The other series, with a row for each cause."""
+        judged, names = self._judged(), defaultdict(list)
+        for name, found in self.series.items():
+            if name not in judged:
+                names[shortened(found.get("error") or found["verdict"], 300)].append(name)
+        rows = [[shortened(", ".join(each), 50), cause] for cause, each in names.items()]
+        return TextTable("Series without a controller", ["series", "cause"], rows, words=(0, 1))
 
     @style()
     def html(self, folder: Path | None = None) -> str:
@@ -150,7 +158,8 @@ class Fleet:
             y_label="saving (% of what it is compared with)",
             series=[Series(label="saving", x=list(savings), y=list(savings.values()))],
         )
-        sections = {"": [self.table(folder), savings and charts.draw(chart, charts.Colours())]}
+        picture = savings and charts.draw(chart, charts.Colours())
+        sections = {"": [self.table(folder), self.causes(), picture]}
         facts = [f"{len(self.series):,} series"]
         verdict = self.verdict
         if judged:

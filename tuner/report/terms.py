@@ -12,7 +12,7 @@ CONTROL_TERMS = {
     "round": (r"\brounds?\b", "One time step, in which a decision is made and a reading arrives."),
     "scenario": (r"\bscenarios?\b", "One simulated run of the problem, with its own random data."),
     "tuned, default": (
-        r"\btuned\b",
+        r"\btuned\b|^default$",
         "The best setting that the search found, and the setting that it started from.",
     ),
     "95% interval": (
