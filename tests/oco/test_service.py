@@ -139,6 +139,13 @@ def test_a_constant_is_recommended_where_nothing_can_be_forecast(tmp_path):
     assert Controller.load(study.folder / "controller-tuned.json").algorithm.kind == "hedged-mpc"
 
 
+def test_no_setting_is_recommended_that_the_users_constraints_have_not_checked():
+    values = np.random.default_rng(0).exponential(50, 1200)
+    values[:60] += 400  # As above, a constant would win.
+    task = task_on(values, 500.0, {"constraints": ["algorithm.lookahead >= 3"]}, warm_up=60)
+    assert task.run(None, trials=2, **QUIET).findings["recommended"] == "tuned"
+
+
 def test_the_held_out_rounds_have_no_say_in_the_recommendation():
     def recommended(later):
         values = np.r_[daily_load(720)[:540], later]

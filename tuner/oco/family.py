@@ -177,7 +177,7 @@ class Family(ABC):
         """Whether the user has stated kinds, values or goals, which only the search honours."""
         file = self.file
         stated = (file.table("algorithm"), file.table("predictor"), self.goal_label)
-        return any((*stated, file.head.objectives, file.head.limits))
+        return any((*stated, file.head.objectives, file.head.limits, file.head.constraints))
 
     def value(self, score: Score) -> float:
         """A trial's value, for a score on the tuning data."""
