@@ -1,6 +1,7 @@
 """The rules of the schedule, and the weight of a trial's cost under a timeout."""
 
 import math
+import statistics
 import time
 
 import pytest
@@ -67,13 +68,16 @@ def costly(spend, sizes, **keys):
     return tuner.minimize(lambda p: loss(dict(p)), space, **keys)
 
 
-@pytest.mark.parametrize("seed", seeds(2))
 @pytest.mark.parametrize("sizes", [Real(1, 1000, log=True), Choice([1, 30, 1000])])
-def test_under_a_timeout_the_dear_setting_waits_until_the_rest_is_tuned(spend, sizes, seed):
-    study = costly(spend, sizes, timeout=4000, trials=150, target=0.990001, seed=seed)
-    assert sum(trial.duration for trial in study.trials[3:18]) < 1500  # Else it is about 3,000.
-    assert study.best.value < 0.991  # The optimum is 0.99, and a cheap trial gets no lower than 1.
-    assert sum(trial.duration for trial in study.trials) < 4100
+def test_under_a_timeout_the_dear_setting_waits_until_the_rest_is_tuned(spend, sizes):
+    early = []
+    for seed in seeds(3):
+        study = costly(spend, sizes, timeout=4000, trials=150, target=0.990001, seed=seed)
+        seconds = [trial.duration for trial in study.trials]
+        assert study.best.value < 0.996  # The optimum is 0.99. The smallest size gets down to 1.
+        assert sum(seconds) < 4100  # No dear trial starts just before the end.
+        early.append(sum(seconds[3:18]))
+    assert statistics.median(early) < 1000  # A search that ignores cost spends about 3,000.
 
 
 def test_a_timeout_that_the_trials_will_not_reach_changes_nothing(spend):

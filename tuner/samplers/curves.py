@@ -172,11 +172,6 @@ def has_forecast(trial: Trial) -> bool:
     return trial.state == "pruned" and FORECAST in trial.metrics
 
 
-def is_surveying(trials: Sequence[Trial]) -> bool:
-    """Whether pruning makes the next trial cheap, so that it should cover ground."""
-    return any(map(has_forecast, trials[-_MAX_CURVES:]))
-
-
 def last_step(trial: Trial) -> float:
     """The step of a trial's last intermediate value, or zero."""
     return trial.steps[-1] if trial.steps else len(trial.intermediate)

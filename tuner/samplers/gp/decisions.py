@@ -8,7 +8,6 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from tuner.samplers import noise
-from tuner.samplers.curves import is_surveying
 from tuner.samplers.draws import SAME, Tried, generator
 from tuner.samplers.goal import Goal
 from tuner.samplers.gp.acquisition import BARRED
@@ -56,8 +55,7 @@ def propose(
             return probe
         if repeat := _repeat(models, len(trials)):
             return repeat
-    looking = tried.looks or is_surveying(trials)
-    now = Situation(space, observed, models.observed, len(trials) % len(TURNS), noisy, looking)
+    now = Situation(space, observed, models.observed, len(trials) % len(TURNS), noisy, tried.looks)
     for step in next_step(now, without).widening():
         new = _candidates(models, observed, tried, kind, step, rng)
         params = next((params for params in new if noisy or params not in tried), None)

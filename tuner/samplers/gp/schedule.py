@@ -25,9 +25,11 @@ EXPLORE, IMPROVE, REFINE = TURNS = range(3)
 OPTIMISM = 3.0
 """How many standard deviations below the mean the lower confidence bound lies."""
 OVERSURE = 0.01
-"""If the bound is least this near a trial, the model is too sure, so go far from all trials."""
+"""If the bound or a restart leads this near a trial, the model is too sure: go far from all."""
 RADIUS, NOISY_RADIUS = 0.15, 0.2
 """The trust region's greatest radius, and its fixed one under noise, as shares of each range."""
+HALVING_TRIALS, HALVING_TRIALS_PER_RANGE = 4 / 3, 1 / 6
+"""The trials without a new best that halve the radius, and how many each range adds to them."""
 HALVINGS = 4
 """How often the radius halves before the trust region opens again."""
 RESTART_SHRINK, RESTART_SHRINKS = 0.8, 6
@@ -71,7 +73,7 @@ class Situation(NamedTuple):
 
     Attributes:
         modelled: The part of `observed` that the model sees.
-        looking: Whether the trial is a cheap look, or is cheap because it may be pruned.
+        looking: Whether the trial is a cheap look.
     """
 
     space: Space
@@ -128,7 +130,8 @@ def trust_region(now: Situation) -> Step | None:
     if now.turn != REFINE:
         return None
     trials_since_best = len(now.observed.trials) - 1 - now.observed.best
-    halvings = 6 * trials_since_best / (8 + len(features_of(now.space).ranges))
+    ranges = len(features_of(now.space).ranges)
+    halvings = trials_since_best / (HALVING_TRIALS + HALVING_TRIALS_PER_RANGE * ranges)
     return Step(LOCAL, float(RADIUS * 0.5 ** (halvings % HALVINGS)), keep_choices=True)
 
 
