@@ -7,24 +7,22 @@ rule over those needed with it, so a rule that pays is above 1. Intervals are 95
 
 The design is factorial: the seeds of a task take turns over all subsets of the rules, so that every
 search tells of every rule. A task that is set aside has 64 seeds, and the others 16. The rule
-`survey` acts on cheap looks alone, so it has 16 searches of each OCO task with looks, half of them
-without it.
+`survey` acts on cheap looks alone, so it has 24 searches with looks of each OCO task that is set
+aside, half of them without it.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, product
+from itertools import compress, count, product
 
 import numpy as np
 
-import tuner
 from benchmarks.harness import Figure
 from benchmarks.searches import optuna_curves
-from benchmarks.trials.curves import TRIALS, our_curve
+from benchmarks.trials.curves import curve_with_looks, our_curves
 from benchmarks.trials.figures import LOOKS, NEVER
-from benchmarks.trials.oco import OcoTask, oco_tasks
+from benchmarks.trials.oco import oco_tasks
 from benchmarks.trials.tasks import Task
 from benchmarks.yahpo import yahpo_tasks
 from tuner.samplers import GPSampler
@@ -34,53 +32,52 @@ from tuner.space.parameters import Array
 CROSSED = [rule for rule in RULES if rule != "survey"]
 SUBSETS = np.array(list(product([False, True], repeat=len(CROSSED))))
 FIRST_SEED = 500
+SURVEYS = 24
 
 
 def run() -> Iterable[Figure]:
-    oco = oco_tasks()
-    for aside, (family, tasks) in product([True, False], [("OCO", oco), ("YAHPO", yahpo_tasks())]):
+    oco, yahpo = oco_tasks(), yahpo_tasks()
+    for aside, (family, tasks) in product([True, False], [("OCO", oco), ("YAHPO", yahpo)]):
         if tasks := [task for task in tasks if task.aside == aside]:
             group = f"{len(tasks)} {family} tasks, {'set aside' if aside else 'tuned on'}"
             yield from _crossed(group, tasks, np.tile(SUBSETS, (4 if aside else 1, 1)))
-    off = np.arange(16) % 2 == 1
-    samplers = [GPSampler(without=["survey"] * int(is_off)) for is_off in off]
-    scores = [
-        _scores(task, [our_curve(task, FIRST_SEED + at, LOOKS, s) for at, s in enumerate(samplers)])
-        for task in oco
-    ]
-    yield _effect(f"Without `survey`, on {len(oco)} OCO tasks with looks", np.array(scores), off)
+    yield _survey([task for task in oco if task.aside])
 
 
 def _crossed(group: str, tasks: Sequence[Task], off: np.ndarray) -> Iterator[Figure]:
     samplers = [GPSampler(without=compress(CROSSED, row)) for row in off]
-    scores = np.array([_scores(task, _curves(task, samplers)) for task in tasks])
-    for rule, column in zip(CROSSED, off.T, strict=True):
-        yield _effect(f"Without `{rule}`, on {group}", scores, column)
-
-
-def _curves(task: Task, samplers: Sequence[GPSampler]) -> Array:
-    """A (TRIALS,) curve for each sampler. They advance together, as OCO rollouts are batched."""
-    is_oco = isinstance(task, OcoTask)
-    studies = [
-        tuner.Study(task.space, store=None, seed=seed, sampler=one, noisy=False if is_oco else None)
-        for seed, one in enumerate(samplers, FIRST_SEED)
+    scores = [
+        _scores(task, our_curves(task, samplers, seed, _marks(task).min()))
+        for task, seed in _seeded(tasks)
     ]
-    for _ in range(TRIALS):
-        trials = [study.ask() for study in studies]
-        settings = [trial.params for trial in trials]
-        outcomes = (
-            task.objective.measure(settings) if is_oco else [task.loss(p, 0) for p in settings]
-        )
-        for study, trial, outcome in zip(studies, trials, outcomes, strict=True):
-            study.tell(trial, outcome)
-    losses = [[t.value if t.scored else math.inf for t in study.trials] for study in studies]
-    return np.minimum.accumulate(losses, axis=1)
+    for rule, column in zip(CROSSED, off.T, strict=True):
+        yield _effect(f"Without `{rule}`, on {group}", np.array(scores), column)
+
+
+def _survey(tasks: Sequence[Task]) -> Figure:
+    off = np.arange(SURVEYS) % 2 == 1
+    samplers = [GPSampler(without="survey" if is_off else ()) for is_off in off]
+    scores = [
+        _scores(task, [curve_with_looks(task, at, LOOKS, s) for at, s in enumerate(samplers, seed)])
+        for task, seed in _seeded(tasks)
+    ]
+    name = f"Without `survey`, on {len(tasks)} OCO tasks with looks, set aside"
+    return _effect(name, np.array(scores), off)
+
+
+def _seeded(tasks: Sequence[Task]) -> Iterator[tuple[Task, int]]:
+    """Each task with its own first seed. Tasks with one space would else share their luck."""
+    return zip(tasks, count(FIRST_SEED, 100), strict=False)
+
+
+def _marks(task: Task) -> Array:
+    finals = min((peer[:, -1] for peer in optuna_curves(task).values()), key=np.median)
+    return np.asarray(np.quantile(finals, [0.3, 0.5, 0.7]))
 
 
 def _scores(task: Task, curves: Sequence[Array] | Array) -> Array:
     """For each curve, the mean log of the trials that it needs to reach the three marks."""
-    finals = min((peer[:, -1] for peer in optuna_curves(task).values()), key=np.median)
-    reached = np.asarray(curves) <= np.quantile(finals, [0.3, 0.5, 0.7])[:, None, None]
+    reached = np.asarray(curves) <= _marks(task)[:, None, None]
     return np.log(np.where(reached.any(axis=2), reached.argmax(axis=2) + 1, NEVER)).mean(axis=0)
 
 
@@ -89,4 +86,4 @@ def _effect(name: str, scores: Array, off: np.ndarray) -> Figure:
     without, having = scores[:, off], scores[:, ~off]
     variance = sum(part.var(axis=1, ddof=1).mean() / part.size for part in (without, having))
     ratio, spread = np.exp(without.mean() - having.mean()), np.exp(1.96 * np.sqrt(variance))
-    return Figure(name, ratio, detail=f"{ratio / spread:.2f} to {ratio * spread:.2f}")
+    return Figure(name, ratio, "", detail=f"{ratio / spread:.2f} to {ratio * spread:.2f}")

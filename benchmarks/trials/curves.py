@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any
@@ -56,27 +57,48 @@ def peer_curve(task: Task, peer: str, seed: int, from_defaults: bool = False) ->
     return recorded(task, f"{peer}{release}, {TRIALS} trials, seed {seed}{start}", measure)
 
 
-def our_curve(task: Task, seed: int, looks: Looks | None = None, sampler: Any = "gp") -> Array:
-    """The (TRIALS,) true loss of our recommendation, by the cost in full trials."""
-    return np.array(
-        _with_looks(task, seed, looks, sampler) if looks else _alone(task, seed, sampler)
-    )
+def our_curves(
+    task: Task, samplers: Sequence[Any], first_seed: int = 0, target: float = -math.inf
+) -> Array:
+    """The (len(samplers), TRIALS) curves of searches without noise, on consecutive seeds.
+
+    They advance together, since OCO rollouts are far cheaper in a batch. Each ends at `target`.
+    """
+    is_oco = isinstance(task, OcoTask)
+    studies = [
+        tuner.Study(task.space, store=None, seed=seed, sampler=one, noisy=False if is_oco else None)
+        for seed, one in enumerate(samplers, first_seed)
+    ]
+    losses = np.full((len(studies), TRIALS), math.inf)
+    for number in range(TRIALS):
+        trials = {row: studies[row].ask() for row in np.flatnonzero(losses.min(axis=1) > target)}
+        if not (settings := [trial.params for trial in trials.values()]):
+            break
+        if isinstance(task, OcoTask):
+            outcomes = task.objective.measure(settings)
+        else:
+            outcomes = [task.loss(params, 0) for params in settings]
+        for (row, trial), outcome in zip(trials.items(), outcomes, strict=True):
+            studies[row].tell(trial, outcome)
+            told = studies[row].trials[number]
+            losses[row, number] = told.value if told.scored else math.inf
+    return np.minimum.accumulate(losses, axis=1)
 
 
-def _alone(task: Task, seed: int, sampler: Any) -> list[float]:
-    """Nobody tells the study whether the task is noisy, unless its study file would."""
+def our_curve(task: Task, seed: int) -> Array:
+    """The (TRIALS,) true loss of our recommendation. Nobody says whether the task is noisy."""
     loss, recommended = Recorder(task, seed), {}
-    noisy = task.objective.noisy if isinstance(task, OcoTask) else None
-    study = tuner.Study(task.space, seed=seed, store=None, sampler=sampler, noisy=noisy)
+    study = tuner.Study(task.space, seed=seed, store=None)
     for number in range(TRIALS):
         trial = study.ask()
         study.tell(trial, loss(trial.params))
         if task.noise and number + 1 in CHECKPOINTS:
             recommended[number] = loss.true[study.best.number]
-    return [recommended.get(number, value) for number, value in enumerate(loss.curve())]
+    return np.array([recommended.get(number, value) for number, value in enumerate(loss.curve())])
 
 
-def _with_looks(task: Any, seed: int, looks: Looks, sampler: Any) -> list[float]:
+def curve_with_looks(task: Any, seed: int, looks: Looks, sampler: Any = "gp") -> list[float]:
+    """The least loss on an OCO task, after the cost of each of TRIALS full trials."""
     study = tuner.Study(task.space, seed=seed, store=None, sampler=sampler, noisy=False)
     one_by_one = SimpleNamespace(lanes=1, measure=task.objective.measure)
     study.optimize(one_by_one, trials=TRIALS, looks=looks, progress=False)

@@ -9,8 +9,15 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.harness import Figure
-from benchmarks.trials.curves import CHECKPOINTS, TRIALS, our_curve, peer_curve
-from benchmarks.trials.oco import oco_tasks
+from benchmarks.trials.curves import (
+    CHECKPOINTS,
+    TRIALS,
+    curve_with_looks,
+    our_curve,
+    our_curves,
+    peer_curve,
+)
+from benchmarks.trials.oco import OcoTask, oco_tasks
 from benchmarks.trials.peers import PEERS
 from benchmarks.trials.tasks import Task, general_tasks
 from tuner.execution.proposals import Looks
@@ -26,7 +33,11 @@ RESAMPLES = 1000
 
 @cache
 def ours(task: Task, looks: Looks | None = None, seeds: int = SEEDS) -> Array:
-    return np.array([our_curve(task, seed, looks) for seed in range(seeds)])
+    if looks:
+        return np.array([curve_with_looks(task, seed, looks) for seed in range(seeds)])
+    if isinstance(task, OcoTask):
+        return our_curves(task, ["gp"] * seeds)
+    return np.array([our_curve(task, seed) for seed in range(seeds)])
 
 
 def peers(task: Task, from_defaults: bool = False) -> dict[str, Array]:
