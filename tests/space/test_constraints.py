@@ -117,6 +117,26 @@ def test_a_constraint_binds_only_its_own_branch_which_is_still_searched(form):
     assert study.best.value < -0.9
 
 
+@pytest.mark.parametrize(
+    ("text", "with_adam", "with_sgd"),
+    [
+        ("momentum < 2 and lr < 2", [1], [(1, 1)]),
+        ("not (momentum > 1 or lr > 1)", [1], [(1, 1)]),
+        ("rule == 'adam' and lr < 2 or rule == 'sgd' and momentum < 2", [1], [(1, 1), (2, 1)]),
+        ("momentum < lr < 2", [1], []),
+        ("momentum < 2 or lr < 2", [1, 2], [(1, 1), (1, 2), (2, 1)]),
+        ("not momentum < 2", [1, 2], [(1, 2), (2, 2)]),
+    ],
+)
+def test_an_inactive_parameter_lifts_only_the_comparisons_that_read_it(text, with_adam, with_sgd):
+    given = {"rule": Choice(["adam", "sgd"]), "lr": Int(1, 2)}
+    given["momentum"] = Int(1, 2, when={"rule": "sgd"})
+    space = as_space(given, text)
+    kept = {("adam", lr) for lr in with_adam} | {("sgd", *pair) for pair in with_sgd}
+    for settings in (space.grid(), (p for p in as_space(given).grid() if not space.broken_by(p))):
+        assert {tuple(params.values()) for params in settings} == kept
+
+
 GRID = {
     "n": Int(-2, 3),
     "model.width": Choice([8, 12, 16]),
@@ -132,6 +152,10 @@ MEANINGS = {
         rule == "sgd" or (not flag and n > 0)
     ),
     "rule in ['sin', None]": lambda rule, **_: rule != "sgd",
+    "rule is not None and n in {0, 1}": lambda rule, n, **_: rule is not None and n in {0, 1},
+    "not (0 < n < 3 or flag and n not in [3])": lambda n, flag, **_: (
+        not (0 < n < 3 or (flag and n != 3))
+    ),
     "n not in (0, 1)": lambda n, **_: n not in (0, 1),
     "max(n, 1, `odd-name`) * abs(n) > log2(model.width)": lambda n, odd, width, **_: (
         max(n, 1, odd) * abs(n) > math.log2(width)
@@ -158,6 +182,7 @@ def test_text_means_what_it_does_in_python(text):
         (["a + bb <= 1"], "no parameter 'bb'. Did you mean 'b'"),
         (["a + b == 1"], "exact equality"),
         (["a + b = 1"], "cannot be read"),
+        (["lambda < a"], "`lambda`.* in backticks"),
         (["a + b"], "neither true nor false"),
         (["a ^ 2 < 1"], "not understood"),
         (["print(a) < 1"], "not understood"),

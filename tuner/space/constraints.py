@@ -10,7 +10,7 @@ import numpy as np
 
 from tuner.errors import InputError
 from tuner.space.choice import Choice
-from tuner.space.expressions import Expression
+from tuner.space.expressions import Columns, Expression
 from tuner.space.labels import label
 from tuner.space.parameters import Array, Parameter
 from tuner.trial import Params
@@ -22,7 +22,7 @@ Constraints = str | Callable[[Params], bool] | Sequence[str | Callable[[Params],
 
 
 class Constraint(ABC):
-    """A condition on a setting. It does not apply where a parameter that it reads is inactive.
+    """A condition on a setting. An inactive parameter is never the reason that it is broken.
 
     Attributes:
         given: The text or the function.
@@ -59,20 +59,15 @@ class _Written(Constraint):
         }
 
     def violation(self, values: Mapping[str, np.ndarray], active: Mapping[str, Any]) -> Array:
-        applies = np.all([active[name] for name in self.names], axis=0)
-        read = {
-            name: self._labelled.get(name, _as_floats)(values[name][applies]) for name in self.names
-        }
-        violation = np.zeros(len(applies))
+        read = {name: self._labelled.get(name, _as_floats)(values[name]) for name in self.names}
         try:
             with np.errstate(all="ignore"):
-                violation[applies] = self._expression.violation(read)
+                return np.asarray(self._expression.violation(Columns(read, active)))
         except (TypeError, ArithmeticError, RecursionError) as error:
             raise InputError(
                 f"Constraint {self} cannot be computed: {error}. Compare options that are not "
                 "numbers with == or !=, or give a function of the parameters."
             ) from None
-        return violation
 
 
 def _as_floats(values: np.ndarray) -> Array:

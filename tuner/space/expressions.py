@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,16 @@ from tuner.space.parameters import Parameter
 
 MAX_LENGTH = 2_000
 
-Term = Callable[[Mapping[str, Any]], Any]
-"""From each parameter's (m,) values to the (m,) values of a part of the expression."""
+
+class Columns(NamedTuple):
+    """For each parameter, its (m,) values in m settings, and in which of them it is active."""
+
+    values: Mapping[str, Any]
+    active: Mapping[str, Any]
+
+
+Term = Callable[[Columns], Any]
+"""Gives the (m,) values of a part of the expression."""
 
 _ARITHMETIC = {
     ast.Add: operator.add,
@@ -40,10 +48,13 @@ _COMPARISONS = {
     ast.GtE: operator.ge,
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
+    ast.Is: operator.eq,
+    ast.IsNot: operator.ne,
 }
 _FUNCTIONS = {name: getattr(np, name) for name in ("abs", "sqrt", "exp", "log", "log2", "log10")}
 _EXTREMES = {"min": np.minimum, "max": np.maximum}
 _EXAMPLE = 'Write a condition such as "a + b <= 1", or give a function of the parameters.'
+_BACKTICKS = "Put a name such as `lambda` or `max-depth` in backticks."
 
 
 class Expression:
@@ -52,7 +63,8 @@ class Expression:
     Attributes:
         names: The parameters that it reads.
         violation: Gives zero where the condition holds. Elsewhere it is positive, and grows with
-            the difference between the two sides of a comparison.
+            the difference between the two sides of a comparison. A comparison that reads an
+            inactive parameter is never the cause of a violation, but the others still count.
     """
 
     def __init__(self, text: str, parameters: Mapping[str, Parameter]) -> None:
@@ -64,33 +76,37 @@ class Expression:
         try:
             self.violation = self._condition(ast.parse(f"({plain}\n)", mode="eval").body)
         except (SyntaxError, RecursionError):
-            raise ValueError(f"it cannot be read. {_EXAMPLE}") from None
+            raise ValueError(f"it cannot be read. {_EXAMPLE} {_BACKTICKS}") from None
         if not self.names:
             raise ValueError(f"it names no parameter. {_EXAMPLE}")
 
-    def _condition(self, node: ast.expr) -> Term:
+    def _condition(self, node: ast.expr, wanted: bool = True) -> Term:
+        """The violation of "`node` is `wanted`". Each `not` is passed down to the comparisons."""
         match node:
             case ast.BoolOp(op, values):
-                join = np.add if isinstance(op, ast.And) else np.minimum
-                return _joined(join, [self._condition(value) for value in values])
+                join = np.add if isinstance(op, ast.And) == wanted else np.minimum
+                return _joined(join, [self._condition(value, wanted) for value in values])
             case ast.UnaryOp(ast.Not(), operand):
-                return _negated(self._condition(operand))
-            case ast.Compare(left, [ast.In() | ast.NotIn() as op], [ast.List(of) | ast.Tuple(of)]):
-                equal = [self._comparison(ast.Eq(), left, option) for option in of]
-                among = _joined(np.minimum, [lambda values: 1.0, *equal])
-                return among if isinstance(op, ast.In) else _negated(among)
+                return self._condition(operand, not wanted)
+            case ast.Compare(
+                left, [ast.In() | ast.NotIn() as op], [ast.List(of) | ast.Tuple(of) | ast.Set(of)]
+            ) if of:
+                among = ast.BoolOp(ast.Or(), [ast.Compare(left, [ast.Eq()], [one]) for one in of])
+                return self._condition(among, isinstance(op, ast.In) == wanted)
             case ast.Compare(left, ops, others) if all(type(op) in _COMPARISONS for op in ops):
                 pairs = zip(ops, pairwise([left, *others]), strict=True)
-                return _joined(np.add, [self._comparison(op, *sides) for op, sides in pairs])
+                links = [self._comparison(_COMPARISONS[type(op)], wanted, *of) for op, of in pairs]
+                return _joined(np.add if wanted else np.minimum, links)
             case ast.Name() | ast.Attribute() if _is_switch(self._parameters[self._name(node)]):
-                return self._comparison(ast.Eq(), node, ast.Constant(True))
+                return self._comparison(operator.eq, wanted, node, ast.Constant(True))
         raise ValueError(f"{ast.unparse(node)!r} is neither true nor false. {_EXAMPLE}")
 
-    def _comparison(self, op: ast.cmpop, *nodes: ast.expr) -> Term:
+    def _comparison(self, compare: Callable[..., Any], wanted: bool, *nodes: ast.expr) -> Term:
         outer, self.names = self.names, set()
         left, right = map(self._value, nodes)
-        named, self.names = [self._parameters[name] for name in self.names], outer | self.names
-        if isinstance(op, ast.Eq) and any(parameter.size is None for parameter in named):
+        own, self.names = self.names, outer | self.names
+        named = [self._parameters[name] for name in own]
+        if compare is operator.eq and any(parameter.size is None for parameter in named):
             raise ValueError(
                 "real ranges hardly ever make an exact equality. Compute one parameter from the "
                 'others: for a + b + c = 1, search a and b under "a + b <= 1", and let c be the '
@@ -103,11 +119,12 @@ class Expression:
                 remedy = nearest(text, map(str, options)).strip() or "Name one of its options."
                 raise ValueError(f"{text!r} is no option of what it is compared with. {remedy}")
 
-        def violation(values: Mapping[str, Any]) -> Any:
-            first, second = np.asarray(left(values)), np.asarray(right(values))
+        def violation(columns: Columns) -> Any:
+            first, second = np.asarray(left(columns)), np.asarray(right(columns))
+            applies = np.all([columns.active[name] for name in own], axis=0)
             numeric = first.dtype == second.dtype == float
             gap = np.fmin(np.log1p(abs(first - second)), 1e3) + 1e-9 if numeric else 1.0
-            return np.where(_COMPARISONS[type(op)](first, second), 0.0, gap)
+            return np.where(applies & (compare(first, second) != wanted), gap, 0.0)
 
         return violation
 
@@ -115,21 +132,21 @@ class Expression:
         match node:
             case ast.Constant(int() | float() as number):
                 constant = np.float64(repr(number + 0))
-                return lambda values: constant
+                return lambda columns: constant
             case ast.Constant(str() | None as option):
-                return lambda values: np.array(option, dtype=object)
+                return lambda columns: np.array(option, dtype=object)
             case ast.Name() | ast.Attribute():
                 self.names.add(name := self._name(node))
-                return operator.itemgetter(name)
+                return lambda columns: columns.values[name]
             case ast.UnaryOp(ast.USub() | ast.UAdd() as op, operand):
                 sign = -1 if isinstance(op, ast.USub) else 1
                 return self._value(ast.BinOp(ast.Constant(sign), ast.Mult(), operand))
             case ast.BinOp(first, op, second) if type(op) in _ARITHMETIC:
                 apply, left, right = _ARITHMETIC[type(op)], self._value(first), self._value(second)
-                return lambda values: apply(left(values), right(values))
+                return lambda columns: apply(left(columns), right(columns))
             case ast.Call(ast.Name(name), [argument], []) if name in _FUNCTIONS:
                 inner = self._value(argument)
-                return lambda values: _FUNCTIONS[name](inner(values))
+                return lambda columns: _FUNCTIONS[name](inner(columns))
             case ast.Call(ast.Name(name), [_, _, *_] as arguments, []) if name in _EXTREMES:
                 return _joined(_EXTREMES[name], [self._value(one) for one in arguments])
         raise ValueError(
@@ -142,7 +159,7 @@ class Expression:
         if name not in self._parameters:
             raise ValueError(
                 f"the space has no parameter {name!r}. {nearest(name, self._parameters)}"
-                "Put an option in quotes, and a name with spaces or hyphens in `backticks`."
+                f"Put an option in quotes. {_BACKTICKS}"
             )
         return name
 
@@ -152,8 +169,4 @@ def _is_switch(parameter: Parameter) -> bool:
 
 
 def _joined(join: Callable[[Any, Any], Any], terms: list[Term]) -> Term:
-    return lambda values: reduce(join, (term(values) for term in terms))
-
-
-def _negated(violation: Term) -> Term:
-    return lambda values: np.where(violation(values) > 0, 0.0, 1.0)
+    return lambda columns: reduce(join, (term(columns) for term in terms))
