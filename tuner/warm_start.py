@@ -92,7 +92,9 @@ def _results(
         versions = folders.versions(folders.home(store, source)) if store else []
         if not versions:
             return _from_mlflow(Experiment(source), space, store)
-        trials = [trial for folder in versions for trial in StudyState.load(folder).trials]
+        # A trial that later versions have kept has one folder in all, and counts as in the last.
+        every = (trial for folder in versions for trial in StudyState.load(folder).trials)
+        trials = list({trial.folder: trial for trial in every if trial.finished}.values())
     elif isinstance(source, Experiment):
         return _from_mlflow(source, space, store)
     elif isinstance(source, _OptunaStudy):

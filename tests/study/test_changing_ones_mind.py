@@ -50,6 +50,22 @@ def test_a_widened_or_extended_space_keeps_what_was_paid_for(run, change, sample
     assert more.best.value <= old.best.value
 
 
+@pytest.mark.parametrize(("low", "kept"), [(1, 6), (3, 0)])
+def test_a_default_that_is_changed_again_invents_no_trial(run, low, kept):
+    run({}, 6)
+    run({"depth": tuner.Int(1, 5, default=2)}, 6)
+    study = run({"depth": tuner.Int(low, 5, default=4)}, 7)
+    assert [t.origin.startswith("version") for t in study.trials].count(True) == kept
+    assert all(trial.params in PAID for trial in study.trials)
+
+
+def test_a_warm_start_takes_a_kept_trial_once_and_a_withdrawn_one_never(run, capsys):
+    run({}, 5)
+    run({"x": tuner.Real(0, 2)}, 6).withdraw(0)
+    run({"x": tuner.Real(0, 2)}, 1, name="other", warm_start="s")
+    assert "5 of its 5 results fit" in capsys.readouterr().err
+
+
 def test_a_narrowed_space_keeps_what_fits_and_a_later_one_gets_the_rest_back(run):
     wide = run({}, 10)
     inside = [trial.value for trial in wide.trials if trial.params["x"] <= 0.5]

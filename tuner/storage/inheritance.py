@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,19 @@ def inherited(versions: Sequence[tuple[Path, StudyState]], space: Space) -> list
     The version last worked on comes first, and has the last word on any setting that it holds.
     Failures alone are not worth keeping, as they would only use up the budget.
     """
+    # A trial is known by its folder in every version that keeps it. What one version has taken a
+    # new parameter to be stands, even if that parameter's default has changed since.
+    assumed: dict[Path | None, Params] = defaultdict(dict)
+    for _, state in versions:
+        for trial in state.finished:
+            assumed[trial.folder] |= {
+                n: v for n, v in trial.params.items() if n in space.parameters
+            }
     records: list[Record] = []
     for folder, state in versions:
         taken = {folders.digest(record["params"]) for record in records}
-        for trial in state.trials:
-            params = None if trial.state == "running" else _in_space(trial.params, space)
+        for trial in sorted(state.finished, key=lambda trial: trial.number):
+            params = _in_space(assumed[trial.folder] | trial.params, space)
             if params is not None and folders.digest(params) not in taken:
                 records.append(_record(trial, len(records), params, folder))
     return records if any(record["state"] == "complete" for record in records) else []
