@@ -137,11 +137,14 @@ class Study(Results):
             self._finish(own, curve.added_to(outcome) if curve else outcome)
             return own
 
-    def prune_if_behind(self, trial: Trial | int, value: Any, step: float | None = None) -> bool:
+    def prune_if_behind(
+        self, trial: Trial | int, value: Any, step: float | None = None, *, leaders: bool = False
+    ) -> bool:
         """Report a trial's intermediate value. If it is not worth finishing, end it as pruned.
 
         `step`, such as the epoch, says which values of other trials it is compared with. Without
-        it the reports are counted.
+        it the reports are counted. With `leaders`, most trials that are ahead are pruned too, as
+        in `optimize`, and a later `ask` promotes the best. Leave it out for the last 15 or so.
         """
         value, own_step = split_step(value)
         step = own_step if step is None else as_step(step)
@@ -149,7 +152,7 @@ class Study(Results):
             own, reported = self._own(trial), self._coordinator.reader.read_step(value)
             if own.number not in self._curves:
                 trials = self._storage.state.as_asked()
-                rule = stopping_rule(self.space, self.goal, trials, trials[own.number])
+                rule = stopping_rule(self.space, self.goal, trials, trials[own.number], not leaders)
                 self._curves[own.number] = LearningCurve(rule)
             if ending := self._curves[own.number].report(reported, step):
                 self._finish(own, ending)

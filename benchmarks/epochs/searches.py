@@ -54,7 +54,7 @@ def our_curve(task: YahpoTask, seed: int, epochs: int, prune: bool, workers: int
         while True:
             trial = study.ask()
             for epoch, error in enumerate(trainer.train(trial.params), 1):
-                stopped = prune and study.prune_if_behind(trial, error)
+                stopped = prune and study.prune_if_behind(trial, error, leaders=True)
                 if epoch == EPOCHS and not stopped:
                     study.tell(trial, error)
                 yield

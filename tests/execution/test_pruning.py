@@ -61,15 +61,47 @@ def test_pruned_trials_lead_the_search_to_the_optimum():
     assert sum(trial.scored for trial in study.trials) <= 5
 
 
-def test_ask_and_tell_prunes_as_the_loop_does_before_its_last_trials():
-    study = tuner.Study(SPACE, store=None, sampler="random")
-    for _ in range(40):
+def by_hand(trials, seed=0, **keys):
+    study = tuner.Study(SPACE, store=None, sampler="random", seed=seed)
+    for _ in range(trials):
         trial = study.ask()
         for value in training(trial.params):
-            if study.prune_if_behind(trial, value):
+            if study.prune_if_behind(trial, value, **keys):
                 break
         else:
             study.tell(trial, value)
+    return study
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ask_and_tell_may_end_at_any_trial_with_the_best_setting_finished(seed):
+    study = by_hand(15, seed)
+    assert study.best.value == pytest.approx(min(final(t.params) for t in study.trials))
+    assert steps_of(study) < 15 * 40 / 2
+
+
+def test_a_leader_that_is_run_again_when_the_budget_is_spent_is_finished():
+    xs = [0.0, 0.3, -0.5, -0.7, -1.0]
+
+    class Script(tuner.samplers.Sampler):
+        def suggest(self, space, goal, trials, count, seed, prior=()):
+            return [tuner.samplers.Proposal({"x": xs[len(trials)], "n": 1}, "")]
+
+    study = tuner.Study(SPACE, store=None, sampler=Script())
+    study.optimize(training, 5, progress=False).retry(1)
+    assert study.optimize(training, 5, prune=True, progress=False).best.params == {"x": 0.3}
+
+
+def test_a_study_that_is_stopped_says_that_its_leader_is_unfinished(capsys):
+    study = tuner.Study(SPACE, store=None, starts=[{"x": -1}])
+    study.optimize(training, 30, prune=True, callbacks=[lambda s, t: t.number == 3 and s.stop()])
+    assert "is forecast to beat the best" in capsys.readouterr().err
+    study.optimize(training, 5, prune=True)
+    assert study.best.value == pytest.approx(min(final(t.params) for t in study.trials))
+
+
+def test_ask_and_tell_can_prune_as_the_loop_does_before_its_last_trials():
+    study = by_hand(40, leaders=True)
     looped = search(training, sampler="random", trials=43, prune=True)
     assert [(t.state, t.origin, t.curve) for t in study.trials] == [
         (t.state, t.origin, t.curve) for t in looped.trials[:40]

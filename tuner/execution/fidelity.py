@@ -34,9 +34,12 @@ _LOOK_BACK = 200
 
 
 def stopping_rule(
-    space: Space, goal: Goal, trials: Sequence[Trial], trial: Trial, closing: bool = False
+    space: Space, goal: Goal, trials: Sequence[Trial], trial: Trial, closing: bool
 ) -> StoppingRule:
-    """The rule for a trial that starts now. If the study is `closing`, no leader is put off."""
+    """The rule for a trial that starts now.
+
+    If the study is `closing`, no promotion may follow, so a trial that beats the best is finished.
+    """
     table = TrialTable(space, trials)
     curves, best = read_curves(table, goal), _best_loss(table, goal)
     if curves is None or best == math.inf or trial.origin == PROBE:
@@ -47,10 +50,10 @@ def stopping_rule(
         judged = max((last_step(t) for t in trials if t.params == trial.params), default=0)
         return StoppingRule(curves.model, point, best, int(np.searchsorted(rungs, judged, "right")))
     # Only a full run shows whether a setting keeps the limits.
-    if goal.limits or trial.origin in ("default", "start"):
+    if closing or goal.limits or trial.origin in ("default", "start"):
         return StoppingRule(curves.model, point, best)
     bar = min(best, float(_candidates(table, curves).min()))
-    put_off = not closing and _runs_spent(trials, curves) < FINISH_AFTER
+    put_off = _runs_spent(trials, curves) < FINISH_AFTER
     return StoppingRule(curves.model, point, bar, put_off=put_off)
 
 

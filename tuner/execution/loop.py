@@ -16,7 +16,7 @@ from tuner.errors import StudyError
 from tuner.execution.cluster import RECOUNT_SECONDS
 from tuner.execution.code_hash import names_in
 from tuner.execution.coordinator import Coordinator
-from tuner.execution.fidelity import LAST_PROMOTIONS, stopping_rule
+from tuner.execution.fidelity import LAST_PROMOTIONS, promoted_trial, stopping_rule
 from tuner.execution.jobs import Job, is_batched
 from tuner.execution.options import MAX_TRIALS, Options
 from tuner.execution.outcomes import Outcome
@@ -112,6 +112,12 @@ class Loop:
         stop = self._stop or ("exhausted" if self._exhausted else "budget")
         if stop in _REASONS:
             say(f"Stopped after {counted(len(self._trials), 'trial')}: {_REASONS[stop]}.")
+            space, goal = self._coordinator.proposals.space, self._coordinator.goal
+            if stop != "target" and promoted_trial(space, goal, self._state.as_asked(), True):
+                say(
+                    "A pruned trial is forecast to beat the best. To run its setting in full, "
+                    f"resume the study with trials={len(self._trials) + 1}."
+                )
         elif self._tally.failed and not (self._any_result() or self._failures):
             say(
                 "Every trial failed in an earlier run, and failed trials count. If the cause is "
@@ -255,7 +261,8 @@ class Loop:
         coordinator, first, rule = self._coordinator, trials[0], None
         if self._options.prune:
             # A leader must not be put off if it may still be running at the last promotions.
-            closing = self._is_closing(first.number + len(self._state.running))
+            held = max(first.number + len(self._state.running), len(self._trials))
+            closing = self._is_closing(held)
             space, asked = coordinator.proposals.space, self._state.as_asked()
             rule = stopping_rule(space, coordinator.goal, asked, first, closing)
         return Job(
