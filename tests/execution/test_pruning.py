@@ -89,7 +89,7 @@ def test_a_leader_that_is_run_again_when_the_budget_is_spent_is_finished():
 
     study = tuner.Study(SPACE, store=None, sampler=Script())
     study.optimize(training, 5, progress=False).retry(1)
-    assert study.optimize(training, 5, prune=True, progress=False).best.params == {"x": 0.3}
+    assert study.optimize(training, 5, prune=True, progress=False).best.number == 1
 
 
 def test_a_study_that_is_stopped_says_that_its_leader_is_unfinished(capsys):
