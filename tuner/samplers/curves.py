@@ -30,6 +30,8 @@ _TREND = 0.3
 """The share of a gap's trend, against the logarithm of the step, that is assumed to go on."""
 _LINEAR = 4.0
 """Gaps beyond this many times the median one are compressed, so a diverged run spoils nothing."""
+_ALIKE = 0.05
+"""Runs have not yet parted at a rung whose typical gap is under this share of a later rung's."""
 _SETTING_WEIGHT = 0.2
 _MAX_CURVES = 60
 _HUGE = 1e150
@@ -77,8 +79,7 @@ class CurveModel:
     def __init__(self, reference: Reference, loss: float, gaps: Array, points: Array) -> None:
         self.reference, self._loss = reference, loss
         known = ~np.isnan(gaps)
-        latest = abs(gaps[np.arange(len(gaps)), known.sum(axis=1) - 1])
-        self._unit = _LINEAR * float(np.median(latest[latest > 0])) if latest.any() else 1.0
+        self._unit = _LINEAR * _typical(gaps[np.arange(len(gaps)), known.sum(axis=1) - 1]) or 1.0
         self._links: dict[int, _Kriging] = {}
         levels = np.arcsinh(gaps / self._unit)
         for rung in range(1, gaps.shape[1] - 1):
@@ -87,7 +88,8 @@ class CurveModel:
             self._links[rung] = _Kriging.of(inputs, levels[rows, rung + 1] - expected)
         self.losses = self._completed(levels, points)
         complete = levels[known[:, -1]]
-        self.doubts = [self._doubt(complete, rung) for rung in range(gaps.shape[1] - 1)]
+        spreads = [_typical(column) for column in gaps.T]
+        self.doubts = [self._doubt(complete, spreads, rung) for rung in range(gaps.shape[1] - 1)]
 
     def forecast(
         self, steps: Sequence[float], values: Sequence[float], point: Array, rung: int
@@ -113,11 +115,13 @@ class CurveModel:
             levels[rows, rung + 1] = expected + link.predict(inputs)
         return np.asarray(self._loss + self._unit * np.sinh(levels[:, -1].clip(-300, 300)))
 
-    def _doubt(self, complete: Array, rung: int) -> float:
+    def _doubt(self, complete: Array, spreads: list[float], rung: int) -> float:
         """A rung may lie in a warm-up where all runs are alike, or may favour the wrong ones."""
         early, final = complete[:, rung], complete[:, -1]
         if early.std() > 0.1 * final.std() > 0 and np.corrcoef(early, final)[0, 1] > 0.5:
             return 0.0
+        if spreads[rung] < _ALIKE * max(spreads[rung:]):
+            return math.inf
         _, steps, values, rungs = self.reference
         to_come = abs(values[-1] - np.interp(rungs[rung], steps, values))
         misleads = (early - early.mean()) @ final < 0
@@ -187,6 +191,12 @@ def _gap(reference: Reference, rung: int, trial: Trial) -> float:
     if trial.state == "running" or not (trial.intermediate and reached):
         return math.nan
     return reference.gap(trial.steps, trial.intermediate, rung)
+
+
+def _typical(gaps: Array) -> float:
+    """The median size of the gaps that are known and not zero, or else zero."""
+    sizes = abs(gaps[abs(gaps) > 0])
+    return float(np.median(sizes)) if len(sizes) else 0.0
 
 
 def _arrays(steps: Sequence[float], values: Sequence[float]) -> tuple[Array, Array]:
