@@ -145,6 +145,28 @@ def test_several_objectives_and_constraints():
     assert len(on_front) >= 5
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_constraint_that_is_set_only_when_broken_is_kept_elsewhere(seed):
+    def objective(trial):
+        value = bowl(trial)
+        if trial.params["y"] > 3:
+            trial.set_constraint("y", trial.params["y"] - 3)
+        return value
+
+    (study := study_of(seed)).enqueue_trial({"x": 0, "y": 4})
+    study.optimize(objective, 20)
+    assert study.best_value < 0.01
+
+
+@pytest.mark.parametrize("options", [["relu", "relu", "tanh"], [1, 1.0, True, 2], [0, 0, 5]])
+def test_an_option_that_is_listed_twice_is_one_option(options):
+    def objective(trial):
+        return options.index(trial.suggest_categorical("o", options)) + trial.suggest_int("n", 0, 3)
+
+    (study := study_of()).optimize(objective, 8)
+    assert len({tuple(params.values()) for params in settings(study)}) == 8
+
+
 def test_threads_and_pending_trials_get_different_settings():
     (study := study_of()).optimize(lambda trial: time.sleep(0.01) or bowl(trial), 24, n_jobs=4)
     pending = [study.ask() for _ in range(3)]

@@ -106,7 +106,7 @@ class OptunaSampler(optuna.samplers.BaseSampler):
 
 
 class _History:
-    """One Optuna study in our terms. A finished trial is read once, unless the space changes."""
+    """One Optuna study in our terms. Trials are read anew if its space or limits change."""
 
     def __init__(self) -> None:
         self.inferred = InferredSpace({}, {}, {})
@@ -127,6 +127,10 @@ class _History:
         """The trials other than `number`, and how many before it have shown no parameter yet."""
         finished = [trial for trial in theirs if trial.state.is_finished() and trial.params]
         new = [trial for trial in finished if trial.number not in self._finished]
+        complete = (trial for trial in new if trial.state == TrialState.COMPLETE)
+        limits = {f"constraint {name}": 0.0 for trial in complete for name in trial.constraints}
+        if not limits.keys() <= self.limits.keys():
+            self.limits, self._finished = self.limits | limits, {}
         if not all(map(self.inferred.explains, new)):
             inferred = InferredSpace.of(finished)
             if inferred != self.inferred:
@@ -163,8 +167,9 @@ class _History:
         elif trial.state == TrialState.COMPLETE and all(map(math.isfinite, trial.values)):
             own.state, own.value = "complete", trial.values[0]
             own.metrics = {f"objective {at}": value for at, value in enumerate(trial.values)}
-            for name, value in trial.constraints.items():
-                own.metrics[f"constraint {name}"], self.limits[f"constraint {name}"] = value, 0.0
+            # To Optuna, a trial keeps any constraint that it has not set.
+            given = {f"constraint {name}": value for name, value in trial.constraints.items()}
+            own.metrics |= self.limits | given
         elif trial.state.is_finished():
             own.state = "failed"
         return own

@@ -44,9 +44,8 @@ class Dimension:
         if self.varies:
             return Real(0, 1)
         if isinstance(given, CategoricalDistribution):
-            options = list(given.choices)
-            numeric = all(map(is_finite, options)) and len(set(options)) == len(options)
-            return Choice(options if numeric else [str(at) for at in range(len(options))])
+            options = [given.choices[at] for at in self._places]
+            return Choice(options if all(map(is_finite, options)) else list(map(str, self._places)))
         if isinstance(given, IntDistribution) and given.step == 1:
             return Int(given.low, given.high, log=given.log)
         if given.step is None:
@@ -60,7 +59,7 @@ class Dimension:
             own = Dimension(asked)
             return own.parameter.encode(own.ours(value, asked))
         if isinstance(self.parameter, Choice):
-            return self.parameter.decode(given.to_internal_repr(value))
+            return self.parameter.decode(self._places.index(given.to_internal_repr(value)))
         return round((value - given.low) / given.step) if self._stepped else value
 
     def theirs(self, value: Any, asked: Any) -> Any:
@@ -70,11 +69,17 @@ class Dimension:
             own = Dimension(asked)
             return own.theirs(own.parameter.decode(value), asked)
         if isinstance(self.parameter, Choice):
-            return given.to_external_repr(self.parameter.encode(value))
+            return given.to_external_repr(self._places[int(self.parameter.encode(value))])
         value = given.low + value * given.step if self._stepped else value
         if asked.step is not None:
             value = asked.low + round((value - asked.low) / asked.step) * asked.step
         return min(max(value, asked.low), asked.high)
+
+    @cached_property
+    def _places(self) -> list[int]:
+        """The indices of a choice's distinct options. Optuna reads equal ones as the first."""
+        given = self.distribution
+        return sorted({int(given.to_internal_repr(option)) for option in given.choices})
 
     @property
     def _stepped(self) -> bool:
