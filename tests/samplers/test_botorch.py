@@ -142,6 +142,14 @@ def test_a_stored_study_resumes_only_with_the_same_parts(tmp_path):
     assert isinstance(Results.open("own", tmp_path).surrogate().model, SingleTaskGP)
     other = run(bowl, SQUARE, 2, sampler=tuner.BoTorchSampler(kernel=MaternKernel()), **keys)
     assert len(other.trials) == 2
+    for nu, same in ((2.5, True), (0.5, False)):
+        again = run(bowl, SQUARE, 2, sampler=tuner.BoTorchSampler(kernel=MaternKernel(nu)), **keys)
+        assert (again.folder == other.folder) == same
+
+
+def test_a_kernel_class_may_have_its_arguments_bound():
+    study = run(bowl, SQUARE, 3, sampler=tuner.BoTorchSampler(kernel=partial(MaternKernel, nu=1.5)))
+    assert study.surrogate().model.covar_module.nu == 1.5
 
 
 @pytest.mark.parametrize("noisy", [False, True])

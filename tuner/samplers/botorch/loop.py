@@ -119,7 +119,7 @@ class BoTorchLoop:
             if isinstance(kernel, Kernel):
                 keywords["covar_module"] = deepcopy(kernel)
             elif kernel is not None:
-                is_class = isinstance(kernel, type)
+                is_class = isinstance(getattr(kernel, "func", kernel), type)
                 keywords["covar_module"] = kernel() if is_class else kernel(inputs.shape[1])
             model = self._model(inputs, torch.from_numpy(scores[:, None].copy()), **keywords)
             if model.training and isinstance(model, ExactGP):
@@ -180,7 +180,8 @@ def _blaming(part: str) -> Iterator[None]:
     except Exception as error:
         raise InputError(
             f"BoTorchSampler's {part} failed with {type(error).__name__}: {error}\n"
-            "The model is called as model(train_X, train_Y), and the acquisition as "
-            "acquisition(model), with best_f, X_baseline and X_pending if it names them. It must "
-            "rate one point at a time. Bind any other argument with functools.partial."
+            "The model is called as model(train_X, train_Y), a function for a kernel as "
+            "kernel(columns), and the acquisition as acquisition(model), with best_f, X_baseline "
+            "and X_pending if it names them. It must rate one point at a time. Bind any other "
+            "argument with functools.partial."
         ) from error

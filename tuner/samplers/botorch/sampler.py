@@ -103,4 +103,8 @@ def _is_built(part: Any) -> bool:
 
 
 def _shown(part: Any) -> str:
-    return " ".join(str(label(part)).split())
+    """A part as text. A kernel's `repr` leaves out numbers such as its smoothness."""
+    modules = part.modules() if _is_built(part) else ()
+    pairs = (pair for module in modules for pair in vars(module).items())
+    numbers = [f"{name}={value}" for name, value in pairs if type(value) in (int, float)]
+    return " ".join([*str(label(part)).split(), *numbers])
