@@ -21,7 +21,7 @@ from sklearn.utils import check_random_state
 
 from tuner.execution.options import MAX_TRIALS, check_whole
 from tuner.samplers import Sampler
-from tuner.space import Choice
+from tuner.space import Choice, Constraints, as_space
 from tuner.study import Study
 
 Fit = dict[str, Any]
@@ -35,7 +35,7 @@ class SearchCV(BaseSearchCV):
         space: A dict from parameter names, such as "svc__C", to `Real`, `Int` or `Choice`
             parameters, lists of options, or SciPy's uniform and log-uniform distributions.
         trials: How many candidates to try.
-        sampler: As for `Study`.
+        constraints, sampler: As for `Study`.
         store: A folder in which each `fit` is kept as a new study, and mirrored to MLflow.
         scoring: With several scorers, the search follows the one that `refit` names, or else the
             first.
@@ -51,6 +51,7 @@ class SearchCV(BaseSearchCV):
         space: Any,
         trials: int = 30,
         *,
+        constraints: Constraints = None,
         sampler: str | Sampler = "gp",
         store: str | os.PathLike[str] | None = None,
         scoring: Any = None,
@@ -76,6 +77,7 @@ class SearchCV(BaseSearchCV):
         )
         self.space = space
         self.trials = trials
+        self.constraints = constraints
         self.sampler = sampler
         self.store = store
         self.random_state = random_state
@@ -122,6 +124,7 @@ class SearchCV(BaseSearchCV):
             space = {**space, **{name: Choice(space[name]) for name in listed}}
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
+        space = as_space(space, self.constraints)
         return Study(space, store=self.store, seed=seed, direction="maximize", sampler=self.sampler)
 
     def _mean_score(self, fits: list[Fit | None]) -> float:

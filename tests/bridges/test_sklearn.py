@@ -43,6 +43,13 @@ def test_it_finds_what_a_fine_grid_finds_and_survives_clone_and_pickle():
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), expected)
 
 
+def test_no_candidate_breaks_a_constraint():
+    space = {"alpha": [1, 2, 3], "max_iter": [2, 3]}
+    search = clone(tuner.SearchCV(Ridge(), space, constraints="alpha < max_iter", cv=2)).fit(X, Y)
+    tried = sorted(tuple(params.values()) for params in search.cv_results_["params"])
+    assert tried == [(1, 2), (1, 3), (2, 3)]
+
+
 def test_a_pipeline_with_lists_distributions_conditions_and_whole_steps():
     space = {
         "scale": ["passthrough", StandardScaler()],
