@@ -159,6 +159,19 @@ def test_curves_that_mislead_do_not_hide_the_optimum(objective, seed):
     assert all(math.isfinite(t.metrics[FORECAST]) for t in study.trials if t.state == "pruned")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_settings_that_lead_early_and_diverge_late_do_not_take_over_the_search(seed):
+    def objective(params):
+        loss = (params["x"] - 0.8) ** 2 + (params["y"] - 0.2) ** 2
+        for epoch in range(1, 21):
+            yield math.nan if params["x"] > 0.7 and epoch > 15 else loss + 1 / epoch - 1 / 20
+
+    square = dict.fromkeys("xy", tuner.Real(0, 1))
+    study = tuner.minimize(objective, square, 30, prune=True, seed=seed, **QUIET)
+    assert sum(trial.state == "failed" for trial in study.trials) <= 10
+    assert study.best.value < 0.18  # That of the first trial, in the centre.
+
+
 def test_under_a_limit_a_trial_is_judged_against_the_best_that_keeps_it():
     def objective(params):
         return ({"loss": value, "size": params["x"]} for value in training(params))

@@ -88,7 +88,7 @@ def _best_loss(table: TrialTable, goal: Goal) -> float:
 
 def _candidates(table: TrialTable, curves: Curves) -> np.ndarray:
     """(n,) the forecast loss of each trial that could be promoted, and infinity for the rest."""
-    waiting = (table.column("forecast", has_forecast) > 0) & ~table.where("origin", PROMOTED)
+    waiting = curves.hopeful & ~table.where("origin", PROMOTED)
     return np.where(waiting & curves.latest, curves.losses, math.inf)
 
 

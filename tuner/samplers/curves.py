@@ -135,11 +135,13 @@ class Curves(NamedTuple):
         losses: (n,) the forecast for each pruned trial. It is NaN for other trials, and for one
             that has no curve.
         latest: (n,) whether no later trial has had the same setting.
+        hopeful: (n,) whether this model pruned the trial, and it would probably have finished.
     """
 
     model: CurveModel
     losses: Array
     latest: np.ndarray
+    hopeful: np.ndarray
 
 
 def read_curves(table: TrialTable, goal: Goal) -> Curves | None:
@@ -168,7 +170,23 @@ def read_curves(table: TrialTable, goal: Goal) -> Curves | None:
     model = CurveModel(reference, losses[leader.number], gaps[rows], points)
     forecasts = np.full(len(last), np.nan)
     forecasts[rows] = model.losses
-    return Curves(model, np.where(pruned, forecasts, np.nan), latest)
+    hopeful = (table.column("forecast", has_forecast) > 0) & ~_doomed(table, pruned, last)
+    return Curves(model, np.where(pruned, forecasts, np.nan), latest, hopeful)
+
+
+def _doomed(table: TrialTable, pruned: np.ndarray, last: Array) -> np.ndarray:
+    """(n,) the pruned trials whose two nearest neighbours, of those not pruned, failed on the way.
+
+    Settings that diverge late often lead early, and would draw the whole search to them. One
+    failure alone may be a fluke.
+    """
+    failed, doomed = table.where("state", "failed") & (last > 0), np.zeros_like(pruned)
+    if failed.sum() > 1:
+        ended = np.flatnonzero(failed | table.where("scored", True))[-_MAX_CURVES:]
+        points = features_of(table.space)(table.codes)
+        nearest = ended[_distances(points[pruned], points[ended]).argsort(axis=1)[:, :2]]
+        doomed[pruned] = (failed[nearest] & (last[nearest] >= last[pruned, None])).all(axis=1)
+    return doomed
 
 
 def has_forecast(trial: Trial) -> bool:

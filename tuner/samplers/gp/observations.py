@@ -10,7 +10,7 @@ from itertools import compress
 
 import numpy as np
 
-from tuner.samplers.curves import has_forecast, read_curves
+from tuner.samplers.curves import read_curves
 from tuner.samplers.goal import Goal
 from tuner.samplers.table import TrialTable, encoded
 from tuner.space.parameters import Array
@@ -136,8 +136,9 @@ def read(
 def _forecast_pruned(table: TrialTable, goal: Goal, rows: np.ndarray, outcomes: Array) -> None:
     """Give each pruned trial among `rows` the loss that it was heading for, in place.
 
-    One that the objective or another library pruned counts as no better than the median of the
-    complete trials, and as the worst if it has no curve. Its other metrics are their medians.
+    One that the objective or another library pruned, or that would probably have failed, counts as
+    no better than the median of the complete trials, and as the worst if it has no curve. Its
+    other metrics are their medians.
     """
     pruned = table.where("state", "pruned")[rows]
     complete = outcomes[~pruned & np.isfinite(outcomes).all(axis=1)]
@@ -148,7 +149,7 @@ def _forecast_pruned(table: TrialTable, goal: Goal, rows: np.ndarray, outcomes: 
     outcomes[pruned, 0] = worst = complete[:, 0].max()
     if curves := read_curves(table, goal):
         losses = np.nan_to_num(curves.losses, nan=worst)
-        losses = np.where(table.column("forecast", has_forecast), losses, losses.clip(median[0]))
+        losses = np.where(curves.hopeful, losses, losses.clip(median[0]))
         # A setting that was promoted is known better from that later trial.
         outcomes[pruned, 0] = np.where(curves.latest, losses, np.nan)[rows[pruned]]
 
