@@ -6,8 +6,9 @@ over tasks and seeds, and a figure is the epoch at which that mean reaches a mar
 dominated by the searches that get stuck, so the median over seeds is given too.
 
 We have ten seeds, and are tuned on other seeds of the tasks that are not set aside. The peers are
-Optuna's samplers with each pruner at its defaults. Its GP is slow, so it has fewer seeds, which the
-details give. Their curves are kept in `benchmarks/trials/recorded/`.
+Optuna's TPE with each pruner at its defaults, and its GP on three seeds. The GP runs without a
+pruner, since with one a search takes minutes. The peers' curves are kept in
+`benchmarks/trials/recorded/`.
 """
 
 from collections.abc import Iterable

@@ -62,7 +62,7 @@ def figures(tasks: Sequence[YahpoTask], label: str) -> Iterator[Figure]:
     for sampler in ("GP", "TPE"):
         own = {peer: curves[:, -1] for peer, curves in ends.items() if peer[0] == sampler}
         detail = ", ".join(f"{p[1]} {end[0]:.3f} (seeds: {PEERS[p]})" for p, end in own.items())
-        name = f"Optuna's {sampler} with its best pruner after {PEER_EPOCHS} epochs, {label}"
+        name = f"Optuna's {sampler} at its best after {PEER_EPOCHS} epochs, {label}"
         yield reaching(name, pruned, np.min([*own.values()], axis=0), 400, detail)
 
     shared = scores(

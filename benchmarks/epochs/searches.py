@@ -20,9 +20,6 @@ from tuner.trial import Params
 PEER_EPOCHS = 30 * EPOCHS
 PEERS = {
     ("GP", "Nop"): 3,
-    ("GP", "Median"): 1,
-    ("GP", "SuccessiveHalving"): 1,
-    ("GP", "Hyperband"): 1,
     ("TPE", "Nop"): 10,
     ("TPE", "Median"): 10,
     ("TPE", "SuccessiveHalving"): 10,
