@@ -98,7 +98,9 @@ def _slow(rows: np.ndarray, degrees: int) -> np.ndarray:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    return np.sort(values).searchsorted(values)
+    """How many values are less than each."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((counts.cumsum() - counts)[places])
 
 
 def _student(degrees: int) -> float:

@@ -107,3 +107,15 @@ def test_columns_in_very_different_units_are_not_mistaken_for_a_lack_of_rank():
 def test_data_that_does_not_fit_is_refused(problem, signal, start, message):
     with pytest.raises(SettingError, match=message):
         best_static(problem, torch.tensor(signal).double(), torch.tensor(start).double())
+
+
+@pytest.mark.parametrize("switching_cost", [3.0, 1e6], ids=["soon settled", "settled by the end"])
+@pytest.mark.parametrize("form", [{}, {"under_weight": 5.0, "whole_units": True}])
+def test_no_other_start_is_cheaper_than_the_free_one_of_a_long_trace(switching_cost, form):
+    problem = Tracking(switching_cost, **form)
+    signal = torch.from_numpy(np.random.default_rng(0).normal(np.arange(5000) / 50, 4))[:, None]
+    free = offline_optimum(problem, signal)
+    step = 1.0 if problem.whole_units else 0.01
+    for start in (free[0] - step, free[0] + step):
+        other = offline_optimum(problem, signal, start)
+        assert problem.cost(free, signal, free[0]) < problem.cost(other, signal, start)

@@ -18,6 +18,7 @@ from torch import Tensor
 from oco_core.smoothed.solvers.scalar import ScalarCosts
 
 Knots = deque[tuple[float, float]]
+_OPENING = 512
 
 
 def dp_bands(costs: ScalarCosts, targets: Tensor) -> Tensor:
@@ -30,7 +31,19 @@ def dp_bands(costs: ScalarCosts, targets: Tensor) -> Tensor:
 
 
 def dp_first_action(costs: ScalarCosts, targets: Tensor) -> float:
-    """The first action of the unrestricted optimum for `targets` (slots,), from a free start."""
+    """The first action of the unrestricted optimum for `targets` (slots,), from a free start.
+
+    That action rises with each later target. So if it is the same whether the opening slots are
+    followed by the strongest pull up or the strongest pull down, the other slots have no say.
+    """
+    if len(targets) > 8 * _OPENING:
+        reach = 1 + (costs.up + costs.down) / min(costs.over, costs.under)
+        pulls = targets.min() - reach, targets.max() + reach
+        low, high = (
+            dp_first_action(costs, torch.cat([targets[:_OPENING], p[None]])) for p in pulls
+        )
+        if low == high:
+            return low
     knots = _backward_pass(costs, targets.cpu(), array("d"), array("d"))
     (x, curvature), slope = knots.popleft(), -costs.up
     for position, change in knots:
