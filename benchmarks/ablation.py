@@ -6,9 +6,9 @@ after 60 trials. A mark that is never reached counts as 120. A figure is the tri
 rule over those needed with it, so a rule that pays is above 1. Intervals are 95%.
 
 The design is factorial: the seeds of a task take turns over all subsets of the rules, so that every
-search tells of every rule. A task that is set aside has 64 seeds, and the others 16. The rule
-`survey` acts on cheap looks alone, so it has 24 searches with looks of each OCO task that is set
-aside, half of them without it.
+search tells of every rule. A task that is set aside has 64 seeds, and the others 32. Only
+the OCO tasks have defaults. The rule `survey` acts on cheap looks alone, so it has 24 searches with
+looks of each OCO task that is set aside, half of them without it.
 """
 
 from __future__ import annotations
@@ -29,8 +29,6 @@ from tuner.samplers import GPSampler
 from tuner.samplers.gp.schedule import RULES
 from tuner.space.parameters import Array
 
-CROSSED = [rule for rule in RULES if rule != "survey"]
-SUBSETS = np.array(list(product([False, True], repeat=len(CROSSED))))
 FIRST_SEED = 500
 SURVEYS = 24
 
@@ -40,17 +38,20 @@ def run() -> Iterable[Figure]:
     for aside, (family, tasks) in product([True, False], [("OCO", oco), ("YAHPO", yahpo)]):
         if tasks := [task for task in tasks if task.aside == aside]:
             group = f"{len(tasks)} {family} tasks, {'set aside' if aside else 'tuned on'}"
-            yield from _crossed(group, tasks, np.tile(SUBSETS, (4 if aside else 1, 1)))
+            yield from _crossed(group, tasks, 64 if aside else 32)
     yield _survey([task for task in oco if task.aside])
 
 
-def _crossed(group: str, tasks: Sequence[Task], off: np.ndarray) -> Iterator[Figure]:
-    samplers = [GPSampler(without=compress(CROSSED, row)) for row in off]
+def _crossed(group: str, tasks: Sequence[Task], seeds: int) -> Iterator[Figure]:
+    idle = {"survey"} if tasks[0].space.defaults() else {"survey", "near_defaults"}
+    rules = [rule for rule in RULES if rule not in idle]
+    off = np.resize(list(product([False, True], repeat=len(rules))), (seeds, len(rules)))
+    samplers = [GPSampler(without=compress(rules, row)) for row in off]
     scores = [
         _scores(task, our_curves(task, samplers, seed, _marks(task).min()))
         for task, seed in _seeded(tasks)
     ]
-    for rule, column in zip(CROSSED, off.T, strict=True):
+    for rule, column in zip(rules, off.T, strict=True):
         yield _effect(f"Without `{rule}`, on {group}", np.array(scores), column)
 
 

@@ -20,6 +20,13 @@ def test_trials_explore_improve_and_refine_in_turn():
     assert [t.origin for t in trials] == ["centre", "sobol", "sobol", *["gp", "gp", "gp local"] * 2]
 
 
+def test_with_defaults_two_trials_in_three_stay_near_the_best():
+    space, goal = dict.fromkeys("xy", Real(0, 1, default=0.4)), tuner.samplers.Goal(noisy=False)
+    for without, near in (((), 2), ("near_defaults", 1)):
+        trials = search(space, bowl, 9, goal=goal, sampler=GPSampler(without=without))
+        assert sum(trial.origin == "gp local" for trial in trials[3:]) == 2 * near
+
+
 @pytest.mark.parametrize(
     ("rule", "origin"),
     [("plateau", "explore"), ("restart", "gp elsewhere"), ("trust_region", "gp local")],

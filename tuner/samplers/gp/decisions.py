@@ -17,7 +17,7 @@ from tuner.samplers.gp.observations import FULL, Observations
 from tuner.samplers.gp.outcome import Fits
 from tuner.samplers.gp.plateaus import far_from
 from tuner.samplers.gp.posterior import one_thread
-from tuner.samplers.gp.schedule import OVERSURE, TURNS, Situation, Step, next_step
+from tuner.samplers.gp.schedule import OVERSURE, Situation, Step, next_step
 from tuner.samplers.proposal import Proposal, Recommendation
 from tuner.samplers.table import TrialTable
 from tuner.space import Space
@@ -55,7 +55,7 @@ def propose(
             return probe
         if repeat := _repeat(models, len(trials)):
             return repeat
-    now = Situation(space, observed, models.observed, len(trials) % len(TURNS), noisy, tried.looks)
+    now = Situation(space, observed, models.observed, len(trials), noisy, tried.looks)
     for step in next_step(now, without).widening():
         new = _candidates(models, observed, tried, kind, step, rng)
         params = next((params for params in new if noisy or params not in tried), None)
@@ -81,8 +81,7 @@ def _candidates(
     if step.origin == PLATEAU:
         return far_from(models.space, observed, rng)
     ranked, values = models.candidates(kind, step, rng)
-    bold = step.optimism or step.branch is not None
-    if bold and not models.cost and tried.distances(ranked[:1])[0] < OVERSURE:
+    if step.leaving and not models.cost and tried.distances(ranked[:1])[0] < OVERSURE:
         return far_from(models.space, observed, rng)
     if step.radius is not None:  # All of a box may be too near running trials, or too slow.
         ranked = ranked[values > BARRED]

@@ -23,6 +23,7 @@ class Features:
     Attributes:
         group: (D,) the group of each column.
         usual: (d,) the codes of the defaults.
+        has_defaults: Whether the user gave any.
         ranges: The indices of the ranges that vary, which are also the first columns.
         choices: The indices of the choices that vary.
         low, span: The least value and the extent of each column but those of the source.
@@ -34,6 +35,7 @@ class Features:
         self.ranges = [i for i in varying if not isinstance(parameters[i], Choice)]
         self.choices = [i for i in varying if isinstance(parameters[i], Choice)]
         self.usual = np.array([p.encode(p.usual()) for p in parameters])
+        self.has_defaults = bool(space.defaults())
         self._tables = [
             (index, table)
             for index, parameter in enumerate(parameters)

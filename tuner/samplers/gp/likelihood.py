@@ -63,11 +63,13 @@ def hyperprior_for(
 
     Noise would be mistaken for roughness, main effects and warps, and so would the ways in which
     trials `borrowed` from another study differ, so either rules them out. Many ranges leave few
-    trials for each, so their input warps are held closer.
+    trials for each, so their input warps are held closer. Far from all trials, the model hopes for
+    more if no defaults have said where good settings lie.
     """
     plain, ranges = noisy or borrowed, len(features.ranges)
+    hopeful = bend and not features.has_defaults
     length = np.log(0.25) + np.log(max(features.groups - 1, 1)) / 2
-    signal, trend = (0.0, 1.5, -7.0, 12.0), (-1.0 if bend else -3.0, 2.0, -30.0, 8.0)
+    signal, trend = (0.0, 1.5, -7.0, 12.0), (-1.0 if hopeful else -3.0, 2.0, -30.0, 8.0)
     absent = (ABSENT, 1.0, ABSENT, ABSENT)
     rough = absent if plain else (-7.0, 2.0, -14.0, 1.0)
     early = bend and not plain and 0 < ranges * count <= _MAIN_BUDGET
@@ -79,7 +81,7 @@ def hyperprior_for(
     skew = (0.0, 1.0, 0.0, 0.0) if plain else (0.0, 3 * (8 / max(ranges, 8)) ** 2, -5.0, 5.0)
     rows = [signal, rough, main, trend, noise, offset, *lengthscales, source, *[skew] * ranges]
     mean, sd, low, high = np.array(rows).T
-    return Hyperprior(mean, sd, low, high, pessimism=0.25 if bend else 0.55)
+    return Hyperprior(mean, sd, low, high, pessimism=0.25 if hopeful else 0.55)
 
 
 class MarginalLikelihood:

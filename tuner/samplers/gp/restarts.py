@@ -93,6 +93,8 @@ class Standings:
         """The other valleys of the best's branch. A trial is in that of the nearest better one."""
         from scipy.spatial.distance import cdist
 
+        if not len(self._rows):
+            return
         key = bytes(self._codes[self._gaps.argmin(), self._features.choices])
         members = np.array(self._by_branch(self._codes)[key])
         order = members[np.argsort(self._gaps[members], kind="stable")]

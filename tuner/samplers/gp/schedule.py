@@ -25,21 +25,25 @@ EXPLORE, IMPROVE, REFINE = TURNS = range(3)
 OPTIMISM = 3.0
 """How many standard deviations below the mean the lower confidence bound lies."""
 OVERSURE = 0.01
-"""If the bound or a restart leads this near a trial, the model is too sure: go far from all."""
+"""If a `leaving` step leads this near a trial, the model is too sure, so go far from all."""
 RADIUS, NOISY_RADIUS = 0.15, 0.2
 """The trust region's greatest radius, and its fixed one under noise, as shares of each range."""
 HALVING_TRIALS, HALVING_TRIALS_PER_RANGE = 4 / 3, 1 / 6
 """The trials without a new best that halve the radius, and how many each range adds to them."""
 HALVINGS = 4
 """How often the radius halves before the trust region opens again."""
+WIDE = 0.4
+"""The radius of a wide box, as restarts, cheap looks and searches from defaults use."""
 RESTART_SHRINK, RESTART_SHRINKS = 0.8, 6
 """A restart's radius shrinks by this factor with each idle trial, so often, then opens again."""
 STALL_TRIALS = {EXPLORE: 6, IMPROVE: 10}
 """After so many trials without a gain, plus one for each range, this turn goes to a restart."""
 STALL_GAIN = {EXPLORE: 1e-3, IMPROVE: 3e-4}
 """The gain that counts as none, as a share of how far the first trials are above the best."""
-SURVEY_RADIUS, SURVEY_MARGIN = 0.4, 0.25
-"""The radius of cheap looks, and the gain that they ask for, in standard deviations of the loss."""
+SURVEY_MARGIN, DEFAULTS_MARGIN = 0.25, 0.12
+"""The gains that these two rules ask for, in standard deviations of the loss."""
+EARLY_FROM, EARLY_WAIT = 15, 3.0
+"""From this trial on, a branch or valley whose `wait` is below that is promising."""
 
 
 class Step(NamedTuple):
@@ -51,6 +55,7 @@ class Step(NamedTuple):
         optimism: If not zero, the trial minimises the mean less so many standard deviations.
         keep_choices: Whether the choices stay as the incumbent has them.
         branch: The modelled rows among which the incumbent is, if not all.
+        leaving: Whether the step is wasted next to an earlier trial.
     """
 
     origin: str
@@ -59,6 +64,7 @@ class Step(NamedTuple):
     optimism: float = 0.0
     keep_choices: bool = False
     branch: np.ndarray | None = None
+    leaving: bool = False
 
     def widening(self) -> list[Step]:
         """This step, and those to take in turn if all its settings were tried."""
@@ -79,9 +85,13 @@ class Situation(NamedTuple):
     space: Space
     observed: Observations
     modelled: Observations
-    turn: int
+    number: int
     noisy: bool
     looking: bool
+
+    @property
+    def turn(self) -> int:
+        return self.number % len(TURNS)
 
     @property
     def has_edges(self) -> bool:
@@ -102,7 +112,7 @@ def survey(now: Situation) -> Step | None:
     branches = Standings(now.space, now.modelled).branches() if now.turn == IMPROVE else ()
     if branch := min(branches, key=lambda branch: branch.tried, default=None):
         return _towards(branch)
-    radius = SURVEY_RADIUS if now.turn == EXPLORE else SURVEY_RADIUS / 2
+    radius = WIDE if now.turn == EXPLORE else WIDE / 2
     return Step(GLOBAL, radius, SURVEY_MARGIN * (not now.has_edges))
 
 
@@ -117,26 +127,43 @@ def restart(now: Situation) -> Step | None:
     return _towards(min(places, key=lambda place: place.wait)) if places else None
 
 
+def near_defaults(now: Situation) -> Step | None:
+    """Defaults say that good settings are near and the corners poor, so explore half as much.
+
+    Turn 1 asks for a sizeable gain in the trust region. Every other turn 0 goes to a promising
+    branch or valley, or else stays in a wide box.
+    """
+    if now.noisy or not features_of(now.space).has_defaults:
+        return None
+    if now.turn == IMPROVE:
+        return Step(LOCAL, _radius(now), DEFAULTS_MARGIN * (not now.has_edges))
+    if now.turn == REFINE or now.number % 2 == 0:
+        return None
+    if now.number >= EARLY_FROM:
+        standings = Standings(now.space, now.modelled)
+        places = [*standings.branches(), *standings.valleys(STALL_GAIN[EXPLORE])]
+        if promising := [place for place in places if place.wait < EARLY_WAIT]:
+            return _towards(min(promising, key=lambda place: place.wait))
+    return Step(GLOBAL, WIDE)
+
+
 def optimism(now: Situation) -> Step | None:
     """Try where the lower confidence bound is least (Srinivas et al. 2010), to leave a valley."""
     due = now.turn == EXPLORE and not (now.noisy or now.has_edges)
-    return Step(GLOBAL, optimism=OPTIMISM) if due else None
+    leaving = not features_of(now.space).has_defaults
+    return Step(GLOBAL, optimism=OPTIMISM, leaving=leaving) if due else None
 
 
 def trust_region(now: Situation) -> Step | None:
     """Refine the best trial in a box that shrinks while nothing improves (Eriksson et al. 2019)."""
     if now.noisy:  # In a smaller box, differences would drown in the noise.
         return None if now.turn == EXPLORE else Step(LOCAL, NOISY_RADIUS)
-    if now.turn != REFINE:
-        return None
-    trials_since_best = len(now.observed.trials) - 1 - now.observed.best
-    ranges = len(features_of(now.space).ranges)
-    halvings = trials_since_best / (HALVING_TRIALS + HALVING_TRIALS_PER_RANGE * ranges)
-    return Step(LOCAL, float(RADIUS * 0.5 ** (halvings % HALVINGS)), keep_choices=True)
+    return Step(LOCAL, _radius(now), keep_choices=True) if now.turn == REFINE else None
 
 
 RULES: dict[str, Callable[[Situation], Step | None]] = {
-    rule.__name__: rule for rule in (plateau, survey, restart, optimism, trust_region)
+    rule.__name__: rule
+    for rule in (plateau, survey, restart, near_defaults, optimism, trust_region)
 }
 
 
@@ -147,6 +174,14 @@ def next_step(now: Situation, without: Collection[str] = ()) -> Step:
     return next(filter(None, steps), Step(GLOBAL))
 
 
+def _radius(now: Situation) -> float:
+    """The trust region's radius."""
+    trials_since_best = len(now.observed.trials) - 1 - now.observed.best
+    ranges = len(features_of(now.space).ranges)
+    halvings = trials_since_best / (HALVING_TRIALS + HALVING_TRIALS_PER_RANGE * ranges)
+    return float(RADIUS * 0.5 ** (halvings % HALVINGS))
+
+
 def _towards(place: Restart) -> Step:
-    radius = min(1.0, place.room) * RESTART_SHRINK ** (place.idle % RESTART_SHRINKS)
-    return Step(ELSEWHERE, radius, keep_choices=True, branch=place.rows)
+    radius = min(WIDE, place.room) * RESTART_SHRINK ** (place.idle % RESTART_SHRINKS)
+    return Step(ELSEWHERE, radius, keep_choices=True, branch=place.rows, leaving=True)
