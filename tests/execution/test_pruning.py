@@ -193,14 +193,3 @@ def test_a_trial_that_pruned_itself_is_never_promoted():
     promoted = [trial.params["x"] for trial in study.trials if trial.origin == "promoted"]
     assert promoted
     assert max(promoted) <= 0
-
-
-def test_a_close_call_is_finished_once_a_gap_has_been_seen_to_change_late():
-    def objective(params):
-        late_gain = {0.2: 0.03, 0.11: 0.02}.get(params["x"], 0.0)
-        return (params["x"] + 1 / epoch - late_gain * (epoch > 30) for epoch in range(1, 41))
-
-    starts = [{"x": x} for x in (0.3, 0.2, 0.1, 0.9, 0.8, 0.11)]
-    study = search(objective, starts=starts, trials=6, prune=True)
-    assert [trial.state for trial in study.trials[3:]] == ["pruned", "pruned", "complete"]
-    assert study.best.params["x"] == 0.11

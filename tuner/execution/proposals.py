@@ -14,7 +14,7 @@ from tuner.samplers import Deadline, Goal, Proposal, Sampler
 from tuner.space import Space
 from tuner.trial import Trial
 
-MIN_LOOKS, LOOKING_TRIALS, REFINING_SHARE = 8, 60, 0.1
+MIN_LOOKS, OPENING_TRIALS, REFINING_SHARE = 8, 60, 0.1
 """By default, looks are taken among so many first trials, of which this share refines in full."""
 
 
@@ -116,7 +116,7 @@ def default_looks(
     The defaults, the other `starts` and the best look are run in full. So are a few more trials,
     since a part of the data has its own optimum. A study with a full trial takes no more looks.
     """
-    count, opening = sum(trial.share < 1 for trial in trials), min(wanted, LOOKING_TRIALS)
+    count, opening = sum(trial.share < 1 for trial in trials), min(wanted, OPENING_TRIALS)
     if count == len(trials):
         count = max(opening - starts - 2 - int(REFINING_SHARE * opening), count)
     if count < MIN_LOOKS or wanted <= count:

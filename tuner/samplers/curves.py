@@ -32,8 +32,6 @@ _LINEAR = 4.0
 """Gaps beyond this many times the median one are compressed, so a diverged run spoils nothing."""
 _ALIKE = 0.05
 """Runs have not yet parted at a rung whose typical gap is under this share of a later rung's."""
-_CLOSE_CALL = 0.1
-"""Losses within this share of such a gap are too close to call, unless forecasts are exact."""
 _SETTING_WEIGHT = 0.2
 _MAX_CURVES = 60
 _HUGE = 1e150
@@ -75,7 +73,7 @@ class CurveModel:
     Attributes:
         losses: (n,) the final loss of each of those curves, as measured or as forecast.
         doubts: For each rung, by how much a forecast from there must differ from another loss to
-            be believed. It is small once the complete curves show that the rung foretells the end.
+            be believed. It is zero once the complete curves show that the rung foretells the end.
     """
 
     def __init__(self, reference: Reference, loss: float, gaps: Array, points: Array) -> None:
@@ -91,9 +89,7 @@ class CurveModel:
         self.losses = self._completed(levels, points)
         complete = levels[known[:, -1]]
         spreads = [_typical(column) for column in gaps.T]
-        close = min(_unforetold(gaps[known[:, -1]]), _CLOSE_CALL * self._unit)
-        rungs = range(gaps.shape[1] - 1)
-        self.doubts = [max(self._doubt(complete, spreads, rung), close) for rung in rungs]
+        self.doubts = [self._doubt(complete, spreads, rung) for rung in range(gaps.shape[1] - 1)]
 
     def forecast(
         self, steps: Sequence[float], values: Sequence[float], point: Array, rung: int
@@ -219,14 +215,6 @@ def _typical(gaps: Array) -> float:
     """The median size of the gaps that are known and not zero, or else zero."""
     sizes = abs(gaps[abs(gaps) > 0])
     return float(np.median(sizes)) if len(sizes) else 0.0
-
-
-def _unforetold(gaps: Array) -> float:
-    """The range of the final gaps of complete curves, about a line fitted to their early gaps."""
-    early, final = (gaps[:, at] - gaps[:, at].mean() for at in (1, -1))
-    # A line through two points would fit whatever they are.
-    slope = early @ final / (early @ early) if len(gaps) > 2 and early.any() else 1.0
-    return float(np.ptp(final - slope * early))
 
 
 def _arrays(steps: Sequence[float], values: Sequence[float]) -> tuple[Array, Array]:
