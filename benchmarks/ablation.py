@@ -9,6 +9,9 @@ The design is factorial: the seeds of a task take turns over all subsets of the 
 search tells of every rule. A task that is set aside has 64 seeds, and the others 32. Only
 the OCO tasks have defaults. The rule `survey` acts on cheap looks alone, so it has 24 searches with
 looks of each OCO task that is set aside, half of them without it.
+
+`plateau` and `restart` guard against losses that these tasks rarely have: a flat best, and an
+optimum behind a branch's poor defaults. `tests/samplers/test_gp.py` holds those cases.
 """
 
 from __future__ import annotations

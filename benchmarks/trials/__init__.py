@@ -18,9 +18,7 @@ the tasks "set aside". It is tuned on the others and on generated tasks, which s
 predictors with those set aside. `data-centre` and `chc-autoregression` also share their daily shape
 and random shocks with `afhc-holt-winters`, under other noise filters and costs.
 
-The OCO means move by about a tenth with the seeds. Seeds 1,000 to 1,059 give 27.0 alone and 29.5
-with looks, or 28.0 and 31.0 from our defaults; all 100 seeds give 28.1 and 29.6 with looks. So on
-data this short, looks gain nothing overall.
+The OCO means move by about a tenth with the seeds.
 
 Our searches are run each time, which takes a few minutes. The peers' curves are kept in
 `benchmarks/trials/recorded/`, and are run again if their task, version or first setting changes.
