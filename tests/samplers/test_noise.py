@@ -37,7 +37,7 @@ def test_the_estimate_is_near_the_truth_where_the_lowest_draw_is_far_below(
     truth, estimate, stderr, luckiest = np.array(rows).T
     assert truth.mean() < 0.05
     assert abs((estimate - truth).mean()) < 0.07
-    assert abs(estimate - truth).max() < 0.3  # The noise of a single draw.
+    assert (abs(estimate - truth) < abs(luckiest - truth)).all()
     # The winner is picked for its low estimate, so its errors are somewhat above standard ones.
     assert np.sqrt(np.mean(((estimate - truth) / stderr) ** 2)) < 1.8
     assert luckiest.mean() < -0.4
