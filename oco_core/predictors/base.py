@@ -106,6 +106,7 @@ class Vectorised(Predictor):
 
 def init_predictor(predictor: Predictor, start: Tensor) -> State:
     """`predictor.init`, for a batch of lanes that `run_predictor` will go on with."""
+    require_differentiable(predictor, start)  # Not its state, which may use autograd for itself.
     return init_lanes(predictor, predictor.init, start)
 
 
@@ -113,7 +114,7 @@ def run_predictor(
     predictor: Predictor, state: State, observed: Tensor, leads: int, outside: Tensor | None
 ) -> tuple[Tensor, State]:
     """`predictor.run`. A class that is not batched is stepped lane by lane, as it is live."""
-    require_differentiable(predictor, state, observed, outside)
+    require_differentiable(predictor, observed, outside)
     run = type(predictor).run if is_batched(type(predictor)) else Predictor.run
     return run_lanes(
         lambda own, seen, given: run(predictor, own, seen, leads, given),
