@@ -74,7 +74,7 @@ def peer_time(folder: str) -> float:
         total += time.perf_counter() - began
 
         loss, slots = task.evaluate(trial.params), trial.params["algorithm.lookahead"]
-        problem = task.problem.with_caution(trial.params["algorithm.caution"] / UNIT)
+        problem = task.family.problem.with_caution(trial.params["algorithm.caution"] / UNIT)
         total += len(signal) * window_time(with_cvxpy(problem, slots, 1), signal, slots, 1, SAMPLE)
 
         began = time.perf_counter()
