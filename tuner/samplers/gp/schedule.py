@@ -8,6 +8,8 @@ decides a trial. If none does, it maximises the expected improvement over the wh
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +76,8 @@ class Step(NamedTuple):
         return [self, *whole_branch, Step(GLOBAL)]
 
 
-class Situation(NamedTuple):
+@dataclass(frozen=True)
+class Situation:
     """What the rules go by.
 
     Attributes:
@@ -93,6 +96,10 @@ class Situation(NamedTuple):
     def turn(self) -> int:
         return self.number % len(TURNS)
 
+    @cached_property
+    def standings(self) -> Standings:
+        return Standings(self.space, self.modelled)
+
     @property
     def has_edges(self) -> bool:
         """Whether there are limits or failures, over whose edge a bold step would only fall."""
@@ -109,7 +116,7 @@ def survey(now: Situation) -> Step | None:
     """Cheap looks cover ground and never refine, as a part of the data has its own optimum."""
     if now.noisy or not now.looking:
         return None
-    branches = Standings(now.space, now.modelled).branches() if now.turn == IMPROVE else ()
+    branches = now.standings.branches() if now.turn == IMPROVE else ()
     if branch := min(branches, key=lambda branch: branch.tried, default=None):
         return _towards(branch)
     radius = WIDE if now.turn == EXPLORE else WIDE / 2
@@ -120,7 +127,7 @@ def restart(now: Situation) -> Step | None:
     """Once the best has stalled, search around the best trial of another branch or valley."""
     if now.noisy or now.turn == REFINE:
         return None
-    standings, share = Standings(now.space, now.modelled), STALL_GAIN[now.turn]
+    standings, share = now.standings, STALL_GAIN[now.turn]
     if not standings.has_stalled(STALL_TRIALS[now.turn], share):
         return None
     places = [*standings.branches(), *(standings.valleys(share) if now.turn == IMPROVE else ())]
@@ -140,8 +147,7 @@ def near_defaults(now: Situation) -> Step | None:
     if now.turn == REFINE or now.number % 2 == 0:
         return None
     if now.number >= EARLY_FROM:
-        standings = Standings(now.space, now.modelled)
-        places = [*standings.branches(), *standings.valleys(STALL_GAIN[EXPLORE])]
+        places = [*now.standings.branches(), *now.standings.valleys(STALL_GAIN[EXPLORE])]
         if promising := [place for place in places if place.wait < EARLY_WAIT]:
             return _towards(min(promising, key=lambda place: place.wait))
     return Step(GLOBAL, WIDE)
