@@ -29,9 +29,8 @@ from tuner.oco.search import Component
 from tuner.oco.split import Episode
 from tuner.studyfile.document import StudyFile
 
-MAX_PROBED_VALUES = (
-    1 << 27
-)  # The search for the largest gradient reads this many, in a few seconds.
+MAX_PROBED_VALUES = 1 << 27
+"""The search for the largest gradient reads this many values, which takes a few seconds."""
 
 
 def fitted_setting(data: Observations) -> Setting:
