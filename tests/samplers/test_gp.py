@@ -209,7 +209,7 @@ def test_a_branch_that_was_tried_in_full_leaves_its_turns_to_one_that_hides_the_
     others = {"tiny": Int(1, 2), "shy": Real(0, 1, default=0.95)}
     trials = _beside_an_easy_branch(others, loss, 50, seed)
     assert best(trials).value < 0.01  # The easy branch gets no lower than 0.1.
-    assert sum(trial.params["kind"] == "tiny" for trial in trials) <= 2
+    assert sum(trial.params["kind"] == "tiny" for trial in trials) == 2
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -281,7 +281,7 @@ def test_a_branch_that_had_only_cheap_looks_is_still_a_rival(seed):
     start = [replace(told(n, p, loss(p)), share=0.25) for n, p in enumerate(looked)]
     start.append(told(6, looked[1], loss(looked[1])))
     trials = search(space, loss, 36, seed=seed, start=start)
-    assert any(t.origin == "gp elsewhere" and t.params["kind"] == "shy" for t in trials)
+    assert any(t.origin == "gp elsewhere" and t.params["kind"] == "shy" for t in trials[:19])
 
 
 def test_a_choice_among_hundreds_of_names_still_tunes_the_rest():
@@ -449,6 +449,7 @@ def test_pruned_trials_count_as_poor_though_their_partial_sums_are_low(seed):
     # Every third trial explores, and goes to poor regions whether or not trials are pruned there.
     others = [trial for trial in trials[8:] if trial.number % 3 != EXPLORE]
     assert sum(trial.state == "pruned" for trial in others) <= len(others) / 4  # Chance gives 45%.
+    assert sum(trial.state == "pruned" for trial in trials[8:]) <= 3
 
 
 def test_it_converges_on_a_bowl_but_not_while_it_still_gains():
